@@ -1,0 +1,1 @@
+"""Many slides and cohorts from one configuration file."""

@@ -1,0 +1,1 @@
+"""The command line: options to settings, and results to text."""

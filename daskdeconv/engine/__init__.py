@@ -1,0 +1,1 @@
+"""Mapping blocks over Dask into a resumable result store. No biology."""

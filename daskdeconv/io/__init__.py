@@ -1,0 +1,1 @@
+"""Readers: every supported layout as one block-readable matrix."""

@@ -1,0 +1,1 @@
+"""Plots of a result, and the HTML page that holds them."""

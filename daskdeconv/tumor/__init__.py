@@ -1,0 +1,1 @@
+"""Proportions and expression of a tumour and its normal components (DeMixT)."""
