@@ -67,8 +67,10 @@ class RunSettings(Settings):
     cluster: Source | None = Field(
         None, description="Start a SLURM, PBS or SGE cluster described by this TOML file, and run on it."
     )
-    patience: float = Field(
-        600.0, gt=0, description="Give up after this many seconds in which a cluster has no worker at work."
+    patience: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds to wait for a cluster with no running worker. Default: 300; a day in a queue.",
     )
     memory: ByteSize | None = Field(
         None, gt=0, description="Memory budget on this machine, such as 2GB. Default: the memory allowed."

@@ -1,0 +1,122 @@
+"""Starting or joining a Dask cluster: local processes, a running scheduler, or jobs in a queue."""
+
+import inspect
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import distributed
+from pydantic import Field
+
+from daskdeconv.engine.allowance import allowed_cores
+from daskdeconv.engine.config_files import read_toml
+from daskdeconv.engine.places import locate, redact
+from daskdeconv.engine.settings import RunSettings, Settings, unknown_key
+from daskdeconv.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+# Without an address, a scheduler serves HTTP on every interface even when its dashboard is off.
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+_CONNECT_SECONDS = 30.0
+
+
+class QueueSettings(Settings):
+    """The content of a cluster file."""
+
+    queue_system: Literal["slurm", "pbs", "sge"] = Field(description="The queue's software.")
+    jobs: int = Field(1, ge=1, description="Jobs to submit.")
+    job: dict[str, Any] = Field(description="What each job asks for, in dask-jobqueue's keywords.")
+
+
+def active_client() -> distributed.Client | None:
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+@contextmanager
+def connect(settings: RunSettings) -> Iterator[distributed.Client]:
+    """A client of the cluster that `settings` name. What is started here is also stopped here."""
+    with ExitStack() as stack:
+        if settings.scheduler:
+            client = _join(settings.scheduler, min(settings.patience or _CONNECT_SECONDS, _CONNECT_SECONDS))
+        elif settings.workers:
+            cluster = stack.enter_context(local_cluster(settings.workers, settings.threads))
+            client = distributed.Client(cluster, set_as_default=False)
+        else:
+            cluster, jobs = queue_cluster(settings.cluster)
+            client = distributed.Client(stack.enter_context(cluster), set_as_default=False)
+            stack.callback(client.close)
+            _submit(cluster, jobs, settings.cluster)
+        stack.callback(client.close)
+        yield client
+
+
+def local_cluster(workers: int, threads: int | None) -> distributed.LocalCluster:
+    log.info("Starting %d local workers", workers)
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads or max(1, allowed_cores() // workers),
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs=dict(_NO_DASHBOARD),
+        memory_limit=0,  # blocks are cut to the budget; a limit could only make a worker pause
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _join(scheduler: str, timeout: float) -> distributed.Client:
+    """Connect by address or by scheduler file. TLS comes from Dask's own configuration."""
+    is_address = ":" in scheduler and not Path(scheduler).is_file()
+    if not is_address and not Path(scheduler).is_file():
+        raise InputError(f"{scheduler}: not a scheduler file, nor an address such as tcp://host:8786")
+    where: dict[str, Any] = {"address" if is_address else "scheduler_file": scheduler}
+    try:
+        return distributed.Client(**where, timeout=timeout, set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError, KeyError) as error:
+        raise InputError(redact(f"{scheduler}: cannot connect to a Dask scheduler there: {error}")) from None
+
+
+def queue_cluster(file: Any) -> tuple[Any, int]:
+    """The dask-jobqueue cluster that a file describes, with no job submitted yet, and its number of jobs."""
+    place = locate(file)
+    content = read_toml(place)
+    try:
+        queue = QueueSettings.parse(**content)
+        import dask_jobqueue
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except ImportError:
+        raise InputError(f"{place}: job queues need the hpc extra: pip install 'daskdeconv[hpc]'") from None
+
+    cluster_class = getattr(dask_jobqueue, f"{queue.queue_system.upper()}Cluster")
+    classes = (cluster_class, cluster_class.job_cls, dask_jobqueue.core.Job)
+    keywords = {name for owner in classes for name in inspect.signature(owner.__init__).parameters}
+    if unknown := [key for key in queue.job if key not in keywords]:
+        raise InputError(f"{place}: [job]: {unknown_key(unknown[0], keywords, 'key')}")
+
+    # The scheduler must face the network, and it runs any code it is sent: one-off TLS keys shut others out.
+    options = {"security": True, "shared_temp_directory": str(Path.cwd()), **queue.job}
+    options["security"] = options["security"] or None
+    options["scheduler_options"] = {**_NO_DASHBOARD, **queue.job.get("scheduler_options", {})}
+    try:
+        return cluster_class(**options), queue.jobs
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _submit(cluster: Any, jobs: int, file: Any) -> None:
+    log.info("Submitting %d jobs to the queue", jobs)
+
+    async def submitted() -> None:
+        await cluster
+
+    try:
+        cluster.scale(jobs=jobs)
+        cluster.sync(submitted)  # scale() alone would lose the queue's refusal in a background task
+    except (OSError, RuntimeError) as error:
+        raise RunError(f"{locate(file)}: the queue did not take the jobs: {error}") from None
