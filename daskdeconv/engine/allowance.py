@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, which in a container or a batch job is not the machine's."""
+"""The cores and memory that this process may use: in a container or batch job, not the machine's."""
 
 import os
 import sys

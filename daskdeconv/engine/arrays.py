@@ -10,6 +10,7 @@ from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from daskdeconv.engine.formats import checksum_holds
 from daskdeconv.engine.places import Place, locate, redact
 from daskdeconv.errors import InputError, RunError
 
@@ -21,14 +22,14 @@ class MissingChunkError(InputError):
 
 
 class _CheckedStore(WrapperStore):
-    """Tells a failed transfer from bad content and, if `strict`, a missing chunk from one of zeros."""
+    """Tells a failed transfer from bad content, and names the store and the chunk in either case."""
 
-    def __init__(self, store: Store, name: str, strict: bool) -> None:
+    def __init__(self, store: Store, name: str, strict: bool, checksums: bool) -> None:
         super().__init__(store)
-        self.name, self.strict = name, strict
+        self.name, self.strict, self.checksums = name, strict, checksums
 
     def _with_store(self, store: Store) -> "_CheckedStore":
-        return _CheckedStore(store, self.name, self.strict)
+        return _CheckedStore(store, self.name, self.strict, self.checksums)
 
     def __str__(self) -> str:
         return self.name
@@ -40,8 +41,12 @@ class _CheckedStore(WrapperStore):
             content = await super().get(key, prototype, byte_range)
         except Exception as error:
             raise RunError(f"{self.name}: could not read {key}: {redact(str(error))}") from None
-        if content is None and self.strict and not key.endswith(_METADATA_FILES):
+        if key.endswith(_METADATA_FILES):
+            return content
+        if content is None and self.strict:
             raise MissingChunkError(f"{self.name}: chunk {key} is missing; copy or write the store again")
+        if content is not None and self.checksums and not checksum_holds(content.to_bytes()):
+            raise InputError(f"{self.name}: chunk {key} is damaged; copy or write the store again")
         return content
 
 
@@ -51,10 +56,13 @@ def _store(place: Place, read_only: bool) -> Store:
     return FsspecStore.from_url(place.url, {"use_listings_cache": False}, read_only=read_only)
 
 
-def reading_store(source: Any, strict: bool = True) -> Store:
-    """A read-only store in which, if `strict`, an absent chunk is a MissingChunkError."""
+def reading_store(source: Any, strict: bool = True, checksums: bool = False) -> Store:
+    """A read-only store in which, if `strict`, an absent chunk is a MissingChunkError.
+
+    `checksums` is for our own stores when a library reads them, and `read` cannot explain their damage.
+    """
     place = locate(source)
-    return _CheckedStore(_store(place, read_only=True), place.name, strict)
+    return _CheckedStore(_store(place, read_only=True), place.name, strict, checksums)
 
 
 def open_group(source: Any, strict: bool = True) -> zarr.Group:

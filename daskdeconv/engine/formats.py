@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import google_crc32c
+
 from daskdeconv.engine.places import Place
 from daskdeconv.errors import InputError
 from daskdeconv.version import __version__
@@ -46,13 +48,21 @@ def members(root: Mapping[str, Any]) -> dict[str, Any]:
     return (root.get("consolidated_metadata") or {}).get("metadata", {})
 
 
-def incomplete_array(place: Place, root: Mapping[str, Any]) -> str | None:
-    """The name of an array that has lost a chunk, if any has."""
+def checksum_holds(chunk: bytes) -> bool:
+    """Whether a chunk that daskdeconv wrote, which ends in its CRC32C, is as it was written."""
+    return google_crc32c.value(chunk[:-4]).to_bytes(4, "little") == chunk[-4:]
+
+
+def find_damage(place: Place, root: Mapping[str, Any], read_chunks: bool) -> str | None:
+    """What is wrong with a store's chunks, if anything. Unless `read_chunks`, they are only counted."""
     for name, member in members(root).items():
         if member["node_type"] == "array":
-            chunks = member["chunk_grid"]["configuration"]["chunk_shape"]
-            expected = math.prod(-(-size // step) for size, step in zip(member["shape"], chunks, strict=True))
-            stored = sum(key == "c" or key.rpartition("/")[2].isdigit() for key in (place / name).files())
-            if stored < expected:
-                return name
+            steps = member["chunk_grid"]["configuration"]["chunk_shape"]
+            expected = math.prod(-(-size // step) for size, step in zip(member["shape"], steps, strict=True))
+            array = place / name
+            chunks = [key for key in array.files() if key == "c" or key.rpartition("/")[2].isdigit()]
+            if len(chunks) < expected:
+                return f"a chunk of {name} is missing"
+            if read_chunks and not all(checksum_holds((array / key).read() or b"") for key in chunks):
+                return f"a chunk of {name} is damaged"
     return None

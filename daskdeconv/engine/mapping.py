@@ -54,7 +54,7 @@ class Executor(ABC):
             yield from tracked(outputs, stage, len(items)) if stage else outputs
 
     def share(self, value: Any) -> Any:
-        """Send `value` to the workers now. Pass what is returned to `map`, as often as needed, in its stead."""
+        """Send `value` to the workers once. What is returned stands for it among `map`'s arguments."""
         return value
 
     @abstractmethod

@@ -12,7 +12,6 @@ from typing import Any
 
 import cloudpickle
 import distributed
-from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 
 from daskdeconv.engine import workers
@@ -60,7 +59,7 @@ class ClusterExecutor(Executor):
                 f"workers of {self._name} keep dying on one block, most likely for lack of memory; "
                 f"{again} with a smaller --block-size"
             ) from None
-        except (CancelledError, FutureCancelledError, CommClosedError) as error:
+        except (CancelledError, CommClosedError) as error:
             raise RunError(f"lost contact with {self._name} ({error}); {again}") from None
 
     def _ask(self, request: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -144,19 +143,14 @@ class ClusterExecutor(Executor):
                 remind_at, reported = now + _REMIND_SECONDS, trouble
 
     def _result(self, future: distributed.Future) -> Any:
-        outcome = []
+        def ended() -> bool:
+            with contextlib.suppress(TimeoutError):
+                future.exception(timeout=_LOOK_SECONDS)
+            return future.done()
 
-        def ready() -> bool:
-            # The timeout covers fetching the result as well, which the client's own does not.
-            try:
-                self._client.sync(distributed.wait, [future], timeout=_LOOK_SECONDS)
-            except TimeoutError:
-                return False
-            outcome.append(future.result())
-            return True
-
-        self._wait(ready)
-        return outcome[0]
+        if not future.done():
+            self._wait(ended)
+        return self._ask(self._client.gather, future) if future.status == "finished" else future.result()
 
     def _send(self, pickled: bytes) -> str:
         name = f"daskdeconv-{uuid.uuid4().hex}"

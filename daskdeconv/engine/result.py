@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from daskdeconv.engine.building import Reader, Result, as_json
-from daskdeconv.engine.formats import check_format, incomplete_array, read_root, stamp
+from daskdeconv.engine.formats import check_format, find_damage, read_root, stamp
 from daskdeconv.engine.in_memory import MemoryResult
 from daskdeconv.engine.outputs import Workspace, existing_store, protect_additions
 from daskdeconv.engine.places import Place, locate, public_name, redact
@@ -94,9 +94,8 @@ def _reusable(out: Place, attrs: dict[str, Any], settings: RunSettings, paths: l
     old = root["attributes"]
     if not settings.overwrite:
         check_format(old, out, FORMAT_VERSION)
-    reason = _difference(old, attrs)
-    if reason is None and (lost := incomplete_array(out, root)):
-        reason = f"a chunk of {lost} is missing"
+    # Object stores guard their content themselves, and reading it all back would be slow.
+    reason = _difference(old, attrs) or find_damage(out, root, read_chunks=out.local)
     if reason is None and not settings.overwrite:
         return StoredResult({key: value for key, value in old.items() if key != "coordinates"}, paths, out)
     if settings.check:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Annotated, Any, Self, TypeAlias, get_args
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from daskdeconv.errors import InputError
 
@@ -73,7 +73,7 @@ class RunSettings(Settings):
         description="Seconds to wait for a cluster with no running worker. Default: 300; a day in a queue.",
     )
     memory: ByteSize | None = Field(
-        None, gt=0, description="Memory budget on this machine, such as 2GB. Default: the memory allowed."
+        None, description="Memory budget on this machine, such as 2GB. Default: the memory allowed."
     )
     block_size: int | None = Field(
         None, ge=1, description="Rows in a block. Default: chosen from the memory budget."
@@ -85,7 +85,14 @@ class RunSettings(Settings):
         False, description="Replace a result of other inputs or settings, but keep one that is up to date."
     )
     check: bool = Field(False, description="Compute nothing, and fail unless the result is up to date.")
-    quiet: bool = Field(False, description="Print nothing but errors.")
+    quiet: bool = Field(False, description="Print nothing but warnings and errors.")
+
+    @field_validator("memory")
+    @classmethod
+    def _has_a_unit(cls, memory: ByteSize | None) -> ByteSize | None:
+        if memory is not None and memory < 1_000_000:
+            raise ValueError("that is less than 1MB; give a unit, as in 2GB")
+        return memory
 
     @model_validator(mode="after")
     def _one_place_to_run(self) -> Self:

@@ -23,7 +23,7 @@ def add_totals(terms: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 class StoreReader:
-    """Reads what earlier stages wrote, wherever it is sent. `along` gives each filled variable's block axis."""
+    """Reads what earlier stages wrote, on any worker. `along` gives each variable's block axis."""
 
     def __init__(self, store: Place, along: Mapping[str, int]) -> None:
         self._store, self._along = store, dict(along)

@@ -1,4 +1,4 @@
-"""A result in Zarr: written block by block in a run's own folder, resumable, and moved into place when whole."""
+"""A result in Zarr: written block by block, resumable, and moved into place when whole."""
 
 import logging
 from collections.abc import Generator, Mapping, Sequence
@@ -11,7 +11,7 @@ import zarr
 
 from daskdeconv.engine import arrays, checkpoints
 from daskdeconv.engine.building import Result, Stage
-from daskdeconv.engine.formats import check_format, incomplete_array, read_root
+from daskdeconv.engine.formats import check_format, find_damage, read_root
 from daskdeconv.engine.mapping import Executor, split
 from daskdeconv.engine.outputs import Workspace
 from daskdeconv.engine.places import Place, locate
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def open_dataset(path: Any) -> "xarray.Dataset":
-    """Open a finished result lazily. Unlike with `xarray.open_zarr`, a lost chunk is an error."""
+    """Open a finished result lazily. Unlike with `xarray.open_zarr`, a lost or damaged chunk is an InputError."""
     import xarray
 
     place = locate(path)
@@ -39,7 +39,7 @@ def open_dataset(path: Any) -> "xarray.Dataset":
     if "daskdeconv_version" not in group.attrs or "identity" not in group.attrs:
         raise InputError(f"{place}: it is not a daskdeconv result")
     check_format(group.attrs, place, FORMAT_VERSION)
-    dataset = xarray.open_zarr(group.store, create_default_indexes=False)
+    dataset = xarray.open_zarr(arrays.reading_store(place, checksums=True), create_default_indexes=False)
     labels = {
         dim: (dim, arrays.read(group[str(dim)]), dataset[dim].attrs)  # type: ignore[arg-type]
         for dim, size in dataset.sizes.items()
@@ -130,7 +130,7 @@ class StoredResult(Result):
                 (self._store / name).remove()
         coordinates = {"coordinates": " ".join(self._coordinates)} if self._coordinates else {}
         arrays.seal(self._group, {**attrs, **coordinates})
-        if lost := incomplete_array(self._store, read_root(self._store) or {}):
-            raise RunError(f"{self._store}: chunks of {lost} were lost; run the same command again")
+        if damage := find_damage(self._store, read_root(self._store) or {}, read_chunks=False):
+            raise RunError(f"{self._store}: {damage}; run the same command again")
         self._workspace.publish(self._store)
         self._store = self._out

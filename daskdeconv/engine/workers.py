@@ -93,7 +93,7 @@ def _resolve(value: Any) -> Any:
 
 
 def run_task(item: bytes, call: bytes | str, versions: Mapping[str, str]) -> Any:
-    """Run one item of a map. `call` is the function with its shared arguments: pickled, or a handle's name."""
+    """Run one item of a map. `call` is the function and its shared arguments, pickled or by name."""
     for package, version in own_versions().items():  # this worker may have joined after the first check
         refuse_mismatch(f"worker {distributed.get_worker().address}", package, version, versions[package])
     function, shared = pickle.loads(call) if isinstance(call, bytes) else _resolve(Handle(call))
