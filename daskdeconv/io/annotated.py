@@ -1,0 +1,142 @@
+"""AnnData in h5ad or Zarr, read in place from its documented layout. Importing anndata takes seconds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+from daskdeconv.errors import InputError
+from daskdeconv.io.columns import Column, ColumnPair, RowLabels, Sliceable, positions_among
+from daskdeconv.io.counts import Counts, check_shape
+from daskdeconv.io.genes import Genes, alternate_heading
+from daskdeconv.io.matrices import DenseMatrix, Matrix, SparseMatrix
+from daskdeconv.io.names import as_text, examples
+from daskdeconv.io.values import are_counts
+
+if TYPE_CHECKING:
+    from daskdeconv.io.hdf5 import Hdf5Tree
+    from daskdeconv.io.zarrs import ZarrTree
+
+Tree: TypeAlias = "Hdf5Tree | ZarrTree"
+ALL = slice(None)
+POSITION_KEYS = ("spatial", "X_spatial")
+RAW = "raw/X"
+
+
+class StoredFrame(Mapping[str, Column]):
+    """The columns of obs or var, each opened when it is first asked for."""
+
+    def __init__(self, tree: Tree, key: str) -> None:
+        if not tree.is_group(key):
+            raise InputError(f"{tree.place}: has no {key} group; if it is old, save it again with anndata")
+        self.tree, self.key = tree, key
+        order = tree.attr(key, "column-order")
+        self.headings = list(as_text(order if order is not None else ()))
+        self.opened: dict[str, Column] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.headings)
+
+    def __len__(self) -> int:
+        return len(self.headings)
+
+    def __contains__(self, heading: object) -> bool:
+        return heading in self.headings
+
+    def __getitem__(self, heading: str) -> Column:
+        if heading not in self.opened:
+            self.opened[heading] = self._open(heading, whole=False)
+        return self.opened[heading]
+
+    @property
+    def index(self) -> Column:
+        return self._open(self.tree.attr(self.key, "_index") or "_index", whole=True)
+
+    def _open(self, heading: str, whole: bool) -> Column:
+        tree, key = self.tree, f"{self.key}/{heading}"
+        if not tree.is_group(key):
+            # anndata 0.7 kept the categories apart.
+            apart = f"{self.key}/__categories/{heading}"
+            return Column(tree.array(key, whole), tree.array(apart) if tree.has(apart) else None)
+        if tree.has(f"{key}/codes"):
+            categories = self._open(f"{heading}/categories", whole=False).values
+            return Column(tree.array(f"{key}/codes", whole=False), categories)
+        return Column(tree.array(f"{key}/values", whole), mask=tree.array(f"{key}/mask", whole=False))
+
+
+def read_anndata(tree: Tree, layer: str | None) -> Counts:
+    name = tree.place.name
+    keys = [key for key in ("X", RAW) if tree.has(key)]
+    keys += [f"layers/{child}" for child in tree.children("layers")]
+    key, matrix, notes = choose_matrix(name, keys, lambda key: _matrix(tree, key), layer)
+    obs, var = StoredFrame(tree, "obs"), StoredFrame(tree, "raw/var" if key == RAW else "var")
+    labels = RowLabels(obs.index, _positions(tree) or positions_among(obs), obs)
+    counts = annotated_counts(name, matrix, labels, var.index, var)
+    counts.files, counts.notes = [tree.place], notes + counts.notes
+    counts.declared_log = key == "X" and tree.has("uns/log1p")
+    return counts
+
+
+def annotated_counts(
+    name: str, matrix: Matrix, labels: RowLabels, index: Column, var: Mapping[str, Column]
+) -> Counts:
+    check_shape(name, *matrix.shape)
+    if index.values.shape != matrix.shape[1:]:
+        raise InputError(f"{name}: {index.values.shape[0]:,} gene names for {matrix.shape[1]:,} genes")
+    names = index.text(ALL)
+    other = alternate_heading(names, var)
+    counts = Counts(name, matrix, labels, Genes(names, var[other].text(ALL) if other else None))
+    for heading in ("feature_types", "feature_type"):
+        if heading in var and "Gene Expression" in (kinds := var[heading].text(ALL)):
+            return counts.expression_only(kinds)
+    return counts
+
+
+def choose_matrix(
+    name: str, keys: list[str], open_matrix: Callable[[str], Matrix], layer: str | None
+) -> tuple[str, Matrix, list[str]]:
+    """The matrix asked for; else X, unless it is not whole numbers and raw counts are kept beside it."""
+    if layer:
+        key = next((k for k in (f"layers/{layer}", layer, f"{layer}/X") if k in keys), None)
+        if key is None:
+            raise InputError(f"{name}: has no layer {layer!r}; it holds {examples(keys, 20)}")
+        return key, open_matrix(key), []
+    layers = [key for key in keys if any(word in key.lower()[7:] for word in ("count", "raw", "umi"))]
+    order = ["X", "layers/counts", *layers, RAW]
+    candidates = [key for key in dict.fromkeys(order) if key in keys]
+    if not candidates:
+        raise InputError(f"{name}: has no X; name one of its layers with --layer: {examples(keys, 20)}")
+    for key in candidates:
+        matrix = open_matrix(key)
+        if len(candidates) == 1 or are_counts(matrix.sample()):
+            return key, matrix, [] if key == "X" else [f"counts were taken from {key} of {name}, not from X"]
+    # Counts corrected for ambient RNA are fractional, but a layer of that name is still the best there is.
+    key = "layers/counts" if "layers/counts" in keys else candidates[0]
+    return key, open_matrix(key), [] if key == "X" else [f"counts were taken from {key} of {name}"]
+
+
+def _matrix(tree: Tree, key: str) -> Matrix:
+    if not tree.is_group(key):
+        array = tree.array(key, whole=False)
+        return DenseMatrix(array, chunks=array.chunks)
+    encoding = tree.attr(key, "encoding-type")
+    if encoding not in ("csr_matrix", "csc_matrix"):
+        raise InputError(f"{tree.place}: {key} has the unknown encoding {encoding!r}")
+    rows, columns = (int(size) for size in tree.attr(key, "shape"))
+    check_shape(tree.place.name, rows, columns)
+    data = tree.array(f"{key}/data")
+    # In these cases a sound store can have a chunk of nothing but zeros, which its writer left out.
+    may_be_zeros = data.shape[0] <= 1 or 1 in (rows, columns)
+    indptr = tree.array(f"{key}/indptr", whole=data.shape[0] > 0)
+    indices = tree.array(f"{key}/indices", whole=not may_be_zeros)
+    return SparseMatrix(indptr, indices, data, (rows, columns), by_rows=encoding == "csr_matrix")
+
+
+def _positions(tree: Tree) -> Sliceable | None:
+    for key in (f"obsm/{name}" for name in POSITION_KEYS):
+        if tree.is_group(key):
+            if len(frame := StoredFrame(tree, key)) >= 2:
+                return positions_among(frame) or ColumnPair(*(frame[h] for h in frame.headings[:2]))
+        elif tree.has(key):
+            array = tree.array(key, whole=False)
+            if len(array.shape) == 2 and array.shape[1] >= 2:
+                return array
+    return None

@@ -1,0 +1,57 @@
+"""Short digests of an input's content, which tell whether a stored result still belongs to it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from daskdeconv.engine.places import Place
+from daskdeconv.io.limits import reading
+from daskdeconv.io.names import as_text
+
+_VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "crc32c")
+_TIME_KEYS = ("LastModified", "last_modified", "mtime", "updated", "created")
+
+
+def fingerprint_files(places: Iterable[Place]) -> str:
+    """The bytes of local files and folders; on object stores, sizes and ETags."""
+    digest = xxhash.xxh3_128()
+    for place in places:
+        with reading(place.name):
+            if place.local:
+                _add_local(digest, Path(place.path))
+            else:
+                _add_remote(digest, place)
+    return digest.hexdigest()
+
+
+def fingerprint_arrays(arrays: Iterable[np.ndarray]) -> str:
+    digest = xxhash.xxh3_128()
+    for array in arrays:
+        digest.update(f"{array.shape}{array.dtype}".encode())
+        if array.dtype.kind in "biuf":
+            digest.update(np.ascontiguousarray(array).ravel().data)
+        else:
+            digest.update("\0".join(as_text(array.ravel())).encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+def _add_local(digest: xxhash.xxh3_128, path: Path) -> None:
+    if path.is_dir():
+        for child in sorted(path.iterdir()):
+            digest.update(child.name.encode(errors="surrogateescape") + b"\0")
+            _add_local(digest, child)
+        return
+    with path.open("rb", buffering=0) as file:
+        while piece := file.read(2**18):
+            digest.update(piece)
+
+
+def _add_remote(digest: xxhash.xxh3_128, place: Place) -> None:
+    place.fs.invalidate_cache()
+    for path, info in sorted(place.fs.find(place.path, detail=True).items()):
+        version = [info[key] for key in _VERSION_KEYS if key in info]
+        if len(version) < 2:
+            version += [info[key] for key in _TIME_KEYS if key in info]
+        digest.update(f"{path.removeprefix(place.path)}{version}".encode())

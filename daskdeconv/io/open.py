@@ -1,0 +1,192 @@
+"""Opening any supported input as counts, a table or a reference."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from daskdeconv.errors import InputError
+from daskdeconv.io import folders
+from daskdeconv.io.bins import merge_bins, on_tissue_only
+from daskdeconv.io.counts import Counts
+from daskdeconv.io.files import find_input, is_path
+from daskdeconv.io.genes import Genes
+from daskdeconv.io.labelled import LabelledArray
+from daskdeconv.io.limits import MAX_TABLE_VALUES, check_limit, reading
+from daskdeconv.io.names import heading_key, repeated
+from daskdeconv.io.regroup import Scratch, regroup
+from daskdeconv.io.settings import ReadSettings
+from daskdeconv.io.sources import is_store, open_grid, read_arrays
+from daskdeconv.io.table import Table
+from daskdeconv.io.values import scale_of
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_counts(
+    source: Any,
+    settings: ReadSettings | None = None,
+    like: Genes | None = None,
+    scratch_in: Path | None = None,
+) -> Iterator[Counts]:
+    """Spots or cells by genes. A layout that cannot be read by rows is first copied, to a file if large.
+
+    `like`, the genes of the other input, helps to tell which way round a dense table is.
+    """
+    with Scratch(scratch_in) as scratch:
+        yield _counts(source, settings or ReadSettings(), like, scratch)
+
+
+def open_table(
+    source: Any,
+    like: Genes | None = None,
+    signed: bool = False,
+    settings: ReadSettings | None = None,
+    scratch: Scratch | None = None,
+) -> Table:
+    """Genes by samples or types. `signed` allows negative values, as on a log scale.
+
+    Dense Zarr is read in blocks. Other sources are held in memory or, given `scratch`, in a file there.
+    """
+    settings = settings or ReadSettings()
+    with Scratch() as temporary:
+        found = read_arrays(source, settings, temporary)
+        if isinstance(found, LabelledArray):
+            table = found.table(found.gene_axis(like, settings.genes_in))
+        elif found is not None:
+            table = _densified(found)
+        elif _is_folder(source):
+            from daskdeconv.io.samples import read_sample_folder
+
+            one_way = ReadSettings(genes_in="rows")
+            table = read_sample_folder(
+                find_input(source)[0], lambda f: open_table(f, None, signed, one_way), scratch
+            )
+        else:
+            from daskdeconv.io.dense import grid_table
+
+            with open_grid(source) as grid:
+                table = grid_table(grid, like, scratch, settings.genes_in)
+            table.files = _files(source)
+    table.signed = signed
+    return table
+
+
+@contextmanager
+def open_reference(
+    source: Any, labels: str = "cell_type", like: Genes | None = None, layer: str | None = None
+) -> Iterator[Counts | Table]:
+    """Cells labelled by the column `labels`, or a table of genes by types."""
+    settings = ReadSettings(layer=layer)
+    with Scratch() as scratch:
+        found: Any = read_arrays(source, settings, scratch)
+        if isinstance(found, LabelledArray):
+            axis = found.gene_axis(like)
+            cells = labels in found.along[1 - axis] and labels != found.dims[1 - axis]
+            found = found.counts(axis) if cells else found.table(axis)
+        elif found is None:
+            cells = not _is_folder(source) and _has_labelled_rows(source, labels)
+            found = (
+                _grid_counts(source, like, "columns", scratch, [labels])
+                if cells
+                else open_table(source, like)
+            )
+        if isinstance(found, Counts):
+            found.column(labels)
+            found = _checked(_by_rows(found, scratch), settings)
+        yield found
+
+
+def _is_folder(source: Any) -> bool:
+    return is_path(source) and not (place := find_input(source)[0]).is_file() and not is_store(place)
+
+
+def _files(source: Any) -> list[Any]:
+    return [find_input(source)[0]] if is_path(source) else []
+
+
+def _has_labelled_rows(source: Any, labels: str) -> bool:
+    """Whether a grid has a cell in each row. With each label once, it has a type in each row."""
+    with open_grid(source, [labels]) as grid:
+        if grid.headings[0] == labels:
+            return bool(repeated(name for batch in grid.batches for name in batch.labels[:, 0]))
+        return labels in grid.headings and not heading_key(grid.headings[0]).startswith("gene")
+
+
+def _grid_counts(
+    source: Any, like: Genes | None, genes_in: str | None, scratch: Scratch, also: Iterable[str] = ()
+) -> Counts:
+    from daskdeconv.io.dense import grid_counts
+
+    with open_grid(source, also) as grid:
+        counts = grid_counts(grid, scratch, like, genes_in)
+    counts.files = _files(source)
+    return counts
+
+
+def _counts(source: Any, settings: ReadSettings, like: Genes | None, scratch: Scratch) -> Counts:
+    notes: list[str] = []
+    if _is_folder(source):
+        with reading(str(folder := find_input(source)[0])):
+            source, notes = folders.find_matrix(folder, settings)
+    place = find_input(source)[0] if is_path(source) else None
+    positions = folders.find_positions(place) if place and place.is_file() else None
+    found = read_arrays(source, settings, scratch)
+    if isinstance(found, LabelledArray):
+        found = found.counts(found.gene_axis(like, settings.genes_in))
+    counts = _by_rows(found or _grid_counts(source, like, settings.genes_in, scratch), scratch)
+    counts.notes = notes + counts.notes
+    if place and positions:
+        from daskdeconv.io.positions import with_positions
+
+        counts, on_tissue = with_positions(counts, positions)
+        if folders.is_raw(place) and not settings.off_tissue:
+            counts = _by_rows(on_tissue_only(counts, on_tissue), scratch)
+    counts = _checked(counts, settings)
+    if settings.bin_size and not (place and folders.stored_bin_size(place) == settings.bin_size):
+        counts = _by_rows(merge_bins(counts, settings.bin_size), scratch)
+    return counts
+
+
+def _by_rows(counts: Counts, scratch: Scratch) -> Counts:
+    if counts.matrix.by_rows:
+        return counts
+    log.debug("Sorting %s into rows", counts.name)
+    with reading(counts.name):
+        matrix = regroup(counts.matrix.entries(), counts.matrix.shape, scratch)
+    on_disk = not all(isinstance(part, np.ndarray) for part in (matrix.indptr, matrix.data))
+    return replace(counts, matrix=matrix, scratch=scratch.folder if on_disk else None)
+
+
+def _checked(counts: Counts, settings: ReadSettings) -> Counts:
+    scale = scale_of(counts)
+    if scale == "log" and not settings.layer:
+        raise InputError(
+            f"{counts.name}: the values are log-normalised, and no raw counts were found beside them; give "
+            "raw counts (in AnnData: X, raw.X or a layer named counts), or name their layer with --layer"
+        )
+    if scale in ("log", "normalised"):
+        counts.normalised = True
+        counts.notes.append(
+            f"the values of {counts.name} look {'log-' * (scale == 'log')}normalised, so they say nothing of "
+            "depth or RNA content; raw counts are better"
+        )
+    return counts
+
+
+def _densified(counts: Counts) -> Table:
+    """Samples in the rows of an AnnData or 10x matrix, at their stored precision."""
+    assert counts.gene_map is not None
+    check_limit(counts.name, counts.n_rows * len(counts.gene_map), MAX_TABLE_VALUES, "values")
+    values = np.zeros(counts.matrix.shape)
+    with reading(counts.name):
+        for rows, columns, data in counts.matrix.entries():
+            np.add.at(values, (rows, columns), data)
+    kept = values if len(counts.genes) == len(counts.gene_map) else values[:, counts.gene_map >= 0]
+    names = counts.row_names(slice(None))
+    return Table(counts.name, kept, counts.genes, names, counts.files, counts.notes, transposed=True)
