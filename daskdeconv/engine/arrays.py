@@ -41,6 +41,13 @@ class _CheckedStore(WrapperStore):
             content = await super().get(key, prototype, byte_range)
         except Exception as error:
             raise RunError(f"{self.name}: could not read {key}: {redact(str(error))}") from None
+        return self._checked(key, content)
+
+    def get_sync(self, key: str, **options: Any) -> Any:
+        """The way round `get` that newer versions of zarr may take."""
+        return self._checked(key, self._store.get_sync(key, **options))
+
+    def _checked(self, key: str, content: Any) -> Any:
         if key.endswith(_METADATA_FILES):
             return content
         if content is None and self.strict:

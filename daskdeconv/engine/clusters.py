@@ -112,11 +112,13 @@ def queue_cluster(file: Any) -> tuple[Any, int]:
 def _submit(cluster: Any, jobs: int, file: Any) -> None:
     log.info("Submitting %d jobs to the queue", jobs)
 
-    async def submitted() -> None:
-        await cluster
+    async def submit() -> None:
+        cluster.scale(jobs=jobs)
+        await cluster  # or the queue's refusal would be lost in a background task
 
     try:
-        cluster.scale(jobs=jobs)
-        cluster.sync(submitted)  # scale() alone would lose the queue's refusal in a background task
+        cluster.sync(submit)
     except (OSError, RuntimeError) as error:
+        for job in cluster.workers.values():  # closing the cluster fails on a job that never started
+            job.status = distributed.Status.failed
         raise RunError(f"{locate(file)}: the queue did not take the jobs: {error}") from None

@@ -41,6 +41,7 @@ class ClusterExecutor(Executor):
         in_queue = hasattr(client.cluster, "job_script")
         self._patience = settings.patience or (_QUEUE_PATIENCE_SECONDS if in_queue else _PATIENCE_SECONDS)
         self._versions = workers.own_versions()
+        self._own_memory = allowed_memory()
         self._plugins: list[str] = []
 
         with self._cluster_errors():
@@ -97,29 +98,31 @@ class ClusterExecutor(Executor):
                     "that every worker reaches by the same path"
                 )
 
-    def _look(self) -> dict[str, workers.WorkerState]:
-        """The state of each worker, from which the slots and their memory are brought up to date."""
+    def _look(self) -> list[str]:
+        """The status of each worker. The slots and their memory are brought up to date on the way."""
         if self._client.status != "running":
             raise CommClosedError("the scheduler is gone")
-        states = self._ask(self._client.run_on_scheduler, workers.worker_states)
-        if states:
+        found = list(self._ask(self._client.scheduler.identity)["workers"].values())
+        if found:
             planned = len(getattr(self._client.cluster, "plan", ()))  # includes jobs still in the queue
-            threads = [state.threads for state in states.values()]
+            threads = [worker["nthreads"] for worker in found]
             self.slots = max(sum(threads), planned * min(threads))
-            on_host = Counter(state.host for state in states.values())
-            budget = self._settings.memory or allowed_memory()
-            self.slot_bytes = min(
-                (min(state.memory_limit or budget, budget / on_host[state.host]) - PROCESS_BYTES)
-                / state.threads
-                for state in states.values()
-            )
-        return states
+            on_host = Counter(worker["host"] for worker in found)
+            budget = self._settings.memory
+
+            def slot_bytes(worker: dict[str, Any]) -> float:
+                share = (budget or self._own_memory) / on_host[worker["host"]]
+                limit = worker["memory_limit"] or share
+                return ((min(limit, share) if budget else limit) - PROCESS_BYTES) / worker["nthreads"]
+
+            self.slot_bytes = min(map(slot_bytes, found))
+        return [worker["status"] for worker in found]
 
     def _has_workers(self) -> bool:
-        found = any(state.running for state in self._look().values())
-        if not found:
-            time.sleep(_LOOK_SECONDS / 10)
-        return found
+        if "running" in self._look():
+            return True
+        time.sleep(_LOOK_SECONDS / 2)
+        return "running" in self._look()
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         """Call `ready`, which blocks briefly, until it is true. Report a long wait; give up on a dead one."""
@@ -128,7 +131,7 @@ class ClusterExecutor(Executor):
         reported = ""
         while not ready():
             states, now = self._look(), time.monotonic()
-            running = sum(state.running for state in states.values())
+            running = states.count("running")
             if running:
                 last_running, trouble = now, ""
             else:

@@ -73,7 +73,7 @@ class RunSettings(Settings):
         description="Seconds to wait for a cluster with no running worker. Default: 300; a day in a queue.",
     )
     memory: ByteSize | None = Field(
-        None, description="Memory budget on this machine, such as 2GB. Default: the memory allowed."
+        None, description="Memory budget on each machine, such as 2GB. Default: the memory allowed."
     )
     block_size: int | None = Field(
         None, ge=1, description="Rows in a block. Default: chosen from the memory budget."

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def open_dataset(path: Any) -> "xarray.Dataset":
-    """Open a finished result lazily. Unlike with `xarray.open_zarr`, a lost or damaged chunk is an InputError."""
+    """Open a finished result lazily. Reading a lost or damaged chunk of it is an InputError."""
     import xarray
 
     place = locate(path)

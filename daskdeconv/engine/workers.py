@@ -49,20 +49,6 @@ def unseen(places: Iterable[Place]) -> str | None:
     return None
 
 
-class WorkerState(NamedTuple):
-    threads: int
-    memory_limit: int
-    host: str
-    running: bool
-
-
-def worker_states(dask_scheduler: distributed.Scheduler) -> dict[str, WorkerState]:
-    return {
-        address: WorkerState(state.nthreads, state.memory_limit, state.host, state.status.name == "running")
-        for address, state in dask_scheduler.workers.items()
-    }
-
-
 class SharedValue(distributed.WorkerPlugin):
     """A value that every worker holds.
 

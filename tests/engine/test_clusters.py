@@ -122,7 +122,8 @@ def test_paused_workers_are_reported(scheduler, client):
 def test_the_loss_of_the_scheduler_ends_the_run(tmp_path):
     file = tmp_path / "scheduler.json"
     with servers.dask_scheduler(file) as process, servers.dask_worker(file, "--no-nanny"):
-        with open_executor(RunSettings(scheduler=json.loads(file.read_text())["address"])) as executor:
+        address = json.loads(file.read_text())["address"]
+        with open_executor(RunSettings(scheduler=address)) as executor:
             threading.Timer(0.3, process.kill).start()
             with pytest.raises(RunError, match="lost contact"):
                 list(executor.map(lambda seconds: threading.Event().wait(seconds), [60]))
@@ -171,3 +172,12 @@ def test_a_mistake_in_a_cluster_file_is_named(tmp_path, text, message):
     (tmp_path / "cluster.toml").write_text(text)
     with pytest.raises(InputError, match=f"cluster.toml: .*{message}"):
         queue_cluster(tmp_path / "cluster.toml")
+
+
+def test_a_queues_refusal_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho 'Invalid account' >&2; exit 1\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RunError, match=r"(?s)did not take the jobs.*Invalid account"):
+        toy_job.run(None, cluster=on_loopback("slurm.toml", tmp_path), patience=5)

@@ -170,7 +170,7 @@ def test_a_damaged_chunk_of_a_finished_result_is_an_error(out):
     content = bytearray(chunk.read_bytes())
     content[30] ^= 1
     chunk.write_bytes(content)
-    with pytest.raises(InputError, match="proportion.* is damaged"):
+    with pytest.raises(InputError, match=r"proportion.* is damaged"):
         open_dataset(out).load()
     with pytest.raises(InputError, match="a chunk of proportion is"):
         toy_job.run(out)

@@ -12,15 +12,19 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-CHUNK = r"store/proportion/c/"
+CHUNK = r"store/(proportion|expression)/c/"
 MARKER = r"stage-[^/]*/\d+$"
 CHECKPOINT = r"/checkpoints/"
 OLD_MOVES_OUT = r"partial/replaced$"
 NEW_MOVES_IN = r"/store -> "
 TIDYING = r"remove .*/run-\w+$"
 
-ENVIRONMENT = {**os.environ, "PYTHONPATH": os.path.dirname(__file__)}  # noqa: PTH120
+
+def environment():
+    """This process's environment, in which children can import the modules of this folder."""
+    return {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
 
 
 def inject(fault, pattern, nth):

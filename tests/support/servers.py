@@ -7,7 +7,7 @@ import sys
 import time
 
 import psutil
-from faults import ENVIRONMENT
+from faults import environment
 
 
 def free_ports(count):
@@ -32,7 +32,7 @@ def listening_addresses(process):
 @contextlib.contextmanager
 def running(arguments, **options):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = psutil.Popen(list(map(str, arguments)), **{"env": ENVIRONMENT, **quiet, **options})
+    process = psutil.Popen(list(map(str, arguments)), **{"env": environment(), **quiet, **options})
     try:
         yield process
     finally:
