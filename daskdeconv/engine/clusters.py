@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -48,10 +49,9 @@ def connect(settings: RunSettings) -> Iterator[distributed.Client]:
             cluster = stack.enter_context(local_cluster(settings.workers, settings.threads))
             client = distributed.Client(cluster, set_as_default=False)
         else:
-            cluster, jobs = queue_cluster(settings.cluster)
-            client = distributed.Client(stack.enter_context(cluster), set_as_default=False)
-            stack.callback(client.close)
+            cluster, jobs = stack.enter_context(queue_cluster(settings.cluster))
             _submit(cluster, jobs, settings.cluster)
+            client = distributed.Client(cluster, set_as_default=False)
         stack.callback(client.close)
         yield client
 
@@ -81,7 +81,8 @@ def _join(scheduler: str, timeout: float) -> distributed.Client:
         raise InputError(redact(f"{scheduler}: cannot connect to a Dask scheduler there: {error}")) from None
 
 
-def queue_cluster(file: Any) -> tuple[Any, int]:
+@contextmanager
+def queue_cluster(file: Any) -> Iterator[tuple[Any, int]]:
     """The dask-jobqueue cluster that a file describes, with no job submitted yet, and its number of jobs."""
     place = locate(file)
     content = read_toml(place)
@@ -99,14 +100,33 @@ def queue_cluster(file: Any) -> tuple[Any, int]:
     if unknown := [key for key in queue.job if key not in keywords]:
         raise InputError(f"{place}: [job]: {unknown_key(unknown[0], keywords, 'key')}")
 
-    # The scheduler must face the network, and it runs any code it is sent: one-off TLS keys shut others out.
-    options = {"security": True, "shared_temp_directory": str(Path.cwd()), **queue.job}
-    options["security"] = options["security"] or None
-    options["scheduler_options"] = {**_NO_DASHBOARD, **queue.job.get("scheduler_options", {})}
-    try:
-        return cluster_class(**options), queue.jobs
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{place}: {error}") from None
+    options = {**queue.job, "scheduler_options": {**_NO_DASHBOARD, **queue.job.get("scheduler_options", {})}}
+    with ExitStack() as stack:
+        try:
+            # The scheduler must face the network, and it runs any code it is sent: TLS shuts others out.
+            if options.pop("security", True):
+                keys = _one_off_keys(options.get("shared_temp_directory", "."))
+                options["security"] = stack.enter_context(keys)
+            cluster = stack.enter_context(cluster_class(**options))
+        except (ImportError, OSError, TypeError, ValueError) as error:
+            raise InputError(f"{place}: {error}") from None
+        yield cluster, queue.jobs
+
+
+@contextmanager
+def _one_off_keys(parent: str) -> Iterator[distributed.Security]:
+    """TLS keys in a private folder. dask-jobqueue's own key files would stay until garbage is collected."""
+    made = distributed.Security.temporary()
+    with tempfile.TemporaryDirectory(
+        prefix=".daskdeconv-tls-", dir=Path(parent).expanduser().resolve()
+    ) as folder:
+        certificate, key = Path(folder, "certificate.pem"), Path(folder, "key.pem")
+        certificate.write_text(made.tls_worker_cert)
+        key.write_text(made.tls_worker_key)
+        files = {"tls_ca_file": str(certificate)}
+        for role in ("client", "scheduler", "worker"):
+            files |= {f"tls_{role}_cert": str(certificate), f"tls_{role}_key": str(key)}
+        yield distributed.Security(require_encryption=True, **files)
 
 
 def _submit(cluster: Any, jobs: int, file: Any) -> None:

@@ -150,11 +150,11 @@ def on_loopback(example, folder):
 )
 def test_the_example_cluster_files_give_job_scripts(tmp_path, monkeypatch, example, line):
     monkeypatch.chdir(tmp_path)
-    cluster, jobs = queue_cluster(on_loopback(example, tmp_path))
-    with cluster:
+    with queue_cluster(on_loopback(example, tmp_path)) as (cluster, jobs):
         script = cluster.job_script()
         assert servers.listening_addresses(psutil.Process()) == {"127.0.0.1"}
     assert jobs >= 1
+    assert [path.name for path in tmp_path.iterdir()] == [example]
     assert line in script
     assert "dask_worker tls://127.0.0.1:" in script
 
@@ -171,7 +171,7 @@ def test_the_example_cluster_files_give_job_scripts(tmp_path, monkeypatch, examp
 def test_a_mistake_in_a_cluster_file_is_named(tmp_path, text, message):
     (tmp_path / "cluster.toml").write_text(text)
     with pytest.raises(InputError, match=f"cluster.toml: .*{message}"):
-        queue_cluster(tmp_path / "cluster.toml")
+        toy_job.run(None, cluster=tmp_path / "cluster.toml")
 
 
 def test_a_queues_refusal_is_reported(tmp_path, monkeypatch):
