@@ -36,6 +36,10 @@ _POSITIONS = [
 _SQUARE = re.compile(r"square_(\d+)um")
 
 
+class NoMatrixError(InputError):
+    """The folder is not an instrument's."""
+
+
 def find_matrix(folder: Place, settings: ReadSettings, depth: int = 0) -> tuple[Place, list[str]]:
     """The file of counts in a folder, and notes on the choice."""
     names = [name for name in folder.children() if not name.startswith(".")]
@@ -52,7 +56,7 @@ def find_matrix(folder: Place, settings: ReadSettings, depth: int = 0) -> tuple[
             return _descend(folder / wanted, settings, depth)
     if len(inner) == 1 and len(names) < 5 and inner != ["spatial"]:
         return _descend(folder / inner[0], settings, depth)
-    raise InputError(
+    raise NoMatrixError(
         f"{folder}: found no count matrix of Space Ranger, Xenium, Cell Ranger, CosMx, MERSCOPE or Slide-seq "
         f"in this folder, which holds {examples(names, 8) or 'nothing'}; name the file or folder to read"
     )

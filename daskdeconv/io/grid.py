@@ -11,20 +11,19 @@ import numpy as np
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import position_headings
 from daskdeconv.io.header import find_header, is_comment
-from daskdeconv.io.names import as_text, examples, heading_key, heads_genes, heads_spots, is_heading
+from daskdeconv.io.names import as_text, examples, heading_key, heads_genes, heads_spots, is_heading, repeated
 from daskdeconv.io.numbers import NumberReader, is_missing, is_number
 from daskdeconv.io.sheets import Row, Sheet
 
 BATCH_CELLS = 2**18
 _SUMMARY = re.compile(
-    r"__[a-z_]+|N_(unmapped|multimapping|noFeature|ambiguous)|.*_PAR_Y|(?i:(grand |sub)?total|sum):?"
-    r"|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique"
+    r"__[a-z][a-zA-Z_]+|N_(unmapped|multimapping|noFeature|ambiguous)|.*_PAR_Y|(?i:(grand |sub)?total|sum):?"
 )
 # Columns that describe a row but can hold numbers, and so would pass for a sample or a gene.
 _DESCRIPTIONS = {
     *("chr", "chrom", "chromosome", "seqnames", "start", "end", "strand", "length", "genelength", "width"),
     *("effectivelength", "description", "total", "sum", "grandtotal", "fov", "cellid", "entityid"),
-    *("entrezgene", "entrezgeneid", "gccontent", "nr", "no", "rank", "comment", "comments", "note", "notes"),
+    *("entrezgene", "entrezgeneid", "gccontent", "comment", "comments", "note", "notes"),
 }
 
 
@@ -67,7 +66,7 @@ def split_columns(
         i
         for i, heading in enumerate(headings)
         if textual[i] or keys[i] in _DESCRIPTIONS or heading in others or heads_genes(heading)
-        or (i == 0 and is_heading(heading))
+        or (i == 0 and (is_heading(heading) or keys[0] in ("no", "nr", "rank")))
     ]  # fmt: skip
     values = sorted(set(range(len(headings))) - {key, *labels})
     if "unstranded" in keys and "strandedfirst" in keys:
@@ -109,11 +108,21 @@ def sheet_grid(sheet: Sheet, sample: str, also: Iterable[str] = ()) -> Grid:
         raise InputError(f"{sheet.name}: has no header; add a first row that names the columns")
     labels, values = split_columns(sheet.name, [headings[i] for i in used], textual, also)
     labels, values = [used[i] for i in labels], [used[i] for i in values]
+    names = filled[labels[0]]
+    unnamed = all(map(is_number, names)) and not is_heading(headings[labels[0]])
+    if not any(row[labels[0]] for row in sample_rows) or (unnamed and not _could_be_ids(names)):
+        raise InputError(
+            f"{sheet.name}: has no column of names; the first holds {examples(names) or 'nothing'}"
+        )
     columns = [sample if headings[i] == "unstranded" and len(values) == 1 else headings[i] for i in values]
     grid = Grid(sheet.name, [headings[i] for i in labels], as_text(columns), iter(()))
     rows = _full_rows(grid, chain(body, sheet.rest), width, labels[0], declared)
     grid.batches = _batches(grid, rows, labels, values, NumberReader(sheet.name, sheet.separator))
     return grid
+
+
+def _could_be_ids(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and not repeated(cells) and "0" not in cells[1:]
 
 
 def _is_text(cells: list[str]) -> bool:
@@ -131,12 +140,18 @@ def _full_rows(
 ) -> Iterator[Row]:
     summaries, n_rows = [], 0
     footer: Row | None = None
+    line = 0
     for row in rows:
         cells = row.cells
+        if row.line > line + 1 and any(_holds_rows(cell, width) for cell in cells):
+            raise InputError(
+                f"{grid.name}: a quotation mark before line {row.line} is never closed on its line"
+            )
+        line = row.line
         if len(cells) != width:
             if is_comment(row, width):
                 continue
-            if len(cells) == 1 and " " in cells[0].strip() and not cells[0][-1].isdigit() | (not n_rows):
+            if n_rows and len(cells) == 1 and len(cells[0].split()) > 2:
                 footer = footer or row
                 continue
             if len(cells) > width:
@@ -157,6 +172,10 @@ def _full_rows(
             f"and {len(grid.columns):,}; it is damaged or cut short"
         )
     note_summaries(grid, summaries)
+
+
+def _holds_rows(cell: str, width: int) -> bool:
+    return "\n" in cell and len(re.findall(r"[\t,;| ]\d", cell)) >= max(1, width // 2)
 
 
 def note_summaries(grid: Grid, names: list[str]) -> None:

@@ -46,7 +46,7 @@ def find_header(name: str, rows: list[Row]) -> Header:
     ]
     cornered = [i for i in above if len(rows[i].cells) >= width and is_heading(rows[i].cells[first])]
     top = rows[start]
-    corner = top.cells[first]
+    corner = "".join(top.cells[first : first + 1])
     # Samples and types can be named by numbers, which makes the header look like a row of values.
     numbered = len(top.cells) == width - 1 or not corner or heads_genes(corner)
     if cornered:
@@ -71,7 +71,7 @@ def _same_block(upper: Row, lower: Row) -> bool:
 def _aligned(row: Row, width: int, first: int) -> list[str]:
     headings = [row.cells[0].lstrip("# "), *row.cells[1:]]
     # R's write.table gives the column of row names no heading.
-    if len(headings) == width - 1 and (row.span < width or not is_heading(headings[first])):
+    if len(headings) == width - 1 and (row.span < width or not is_heading(headings[min(first, width - 2)])):
         headings.insert(first, "")
     return headings + [""] * (width - len(headings))
 

@@ -14,10 +14,13 @@ from daskdeconv.engine.places import Place, locate, public_name
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.io.counts import Counts
 from daskdeconv.io.files import find_input, is_path
+from daskdeconv.io.folders import NoMatrixError, find_matrix
 from daskdeconv.io.genes import are_ids
 from daskdeconv.io.open import open_counts, open_table
 from daskdeconv.io.regroup import Scratch
+from daskdeconv.io.samples import sample_files
 from daskdeconv.io.settings import IngestSettings
+from daskdeconv.io.sources import is_folder
 from daskdeconv.io.table import Table
 from daskdeconv.io.zarrs import COUNTS_FORMAT
 
@@ -49,7 +52,7 @@ def _convert(source: Any, settings: IngestSettings, place: Place) -> dict[str, A
     root = create_group(place, {})
     # The disk that has room for the output is likelier than TMPDIR to have room for a copy.
     beside = Path(place.path).parent if place.local else None
-    if settings.bulk:
+    if settings.bulk or _holds_samples(source, settings):
         with Scratch(beside) as scratch:
             table = open_table(source, signed=True, settings=settings, scratch=scratch)
             summary, notes, attrs = _write_table(root, table), table.notes, {}
@@ -58,6 +61,16 @@ def _convert(source: Any, settings: IngestSettings, place: Place) -> dict[str, A
             summary, notes, attrs = _write_counts(root, counts), counts.notes, _encoding("anndata")
     seal(root, {**attrs, **stamp("counts", COUNTS_FORMAT), "source": public_name(source), "notes": notes})
     return {**summary, "notes": notes}
+
+
+def _holds_samples(source: Any, settings: IngestSettings) -> bool:
+    if not is_folder(source):
+        return False
+    try:
+        find_matrix(folder := locate(source), settings)
+    except NoMatrixError:
+        return bool(sample_files(folder))
+    return False
 
 
 def _write_table(root: zarr.Group, table: Table) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from daskdeconv.errors import InputError
 from daskdeconv.io.files import find_input, is_path, suffix_of
 from daskdeconv.io.fingerprints import fingerprint_arrays, fingerprint_files
 from daskdeconv.io.genes import Genes, are_ids
+from daskdeconv.io.grid import is_summary
 from daskdeconv.io.header import find_header, is_comment
 from daskdeconv.io.limits import MAX_LIST_ROWS, check_limit, reading
-from daskdeconv.io.names import as_text, examples, heads_genes, is_heading, repeated
+from daskdeconv.io.names import as_text, examples, heads_genes, heads_spots, is_heading, repeated
 from daskdeconv.io.numbers import NumberReader, is_missing, is_number
 from daskdeconv.io.sheets import Row, modal_width, open_sheet
 
@@ -141,24 +142,31 @@ def _keyed_file(source: Any) -> "pd.DataFrame":
         body = [row for row in rows if head and row.line >= head[0].line]
     else:
         body = [row for row in rows if len(row.cells) > 1 and row.cells[0][:1] != "#"]
-        top = next((i for i, row in enumerate(body[:10]) if is_heading(row.cells[0])), None)
+        top = next((i for i, row in enumerate(body[:10]) if _is_header(row.cells)), None)
         headings, body = (None, body) if top is None else (body[top].cells, body[top + 1 :])
     headings = headings or ["", "value", *(f"value{i}" for i in range(2, width))]
-    body = [row for row in body if not is_comment(row, len(headings))]
+    body = [row for row in body if not is_comment(row, len(headings)) and not is_summary(row.cells[0])]
     if long := next((row for row in body if len(row.cells) > len(headings)), None):
         raise InputError(f"{name}: line {long.line} has more fields than the header")
     if not body:
         raise InputError(f"{name}: has a header but no rows")
     cells = np.array([row.cells + [""] * (len(headings) - len(row.cells)) for row in body], dtype=object)
     columns = [(h, column) for h, column in zip(headings, cells.T, strict=True) if h or any(column)]
-    numbered = not columns[0][0] and all(map(str.isdecimal, columns[0][1]))
-    if numbered and len(columns) > 2 and is_heading(columns[1][0]):
-        del columns[0]
+    key = next((i for i, (heading, _) in enumerate(columns) if heading and is_heading(heading)), 0)
+    if key and all(is_number(cell.removesuffix("%")) or is_missing(cell) for cell in columns[0][1]):
+        # The first column holds values or, if it has no heading, row numbers.
+        others = [column for i, column in enumerate(columns) if i != key and column[0]]
+        columns = [columns[key], *others] if others else columns
     numbers = NumberReader(name, separator)
     values = {heading: _typed(name, heading, column, body, numbers) for heading, column in columns[1:]}
     if len(values) < len(columns) - 1:
         raise InputError(f"{name}: more than one column is named {examples(repeated(headings))}")
-    return pd.DataFrame(values, index=pd.Index(columns[0][1], dtype=object, name=columns[0][0] or None))
+    frame = pd.DataFrame(values, index=pd.Index(columns[0][1], dtype=object, name=columns[0][0] or None))
+    return frame[frame.index != ""]
+
+
+def _is_header(cells: list[str]) -> bool:
+    return is_heading(cells[0]) or any(cell and heads_spots(cell) for cell in cells)
 
 
 def _typed(name: str, heading: str, cells: np.ndarray, rows: list[Row], numbers: NumberReader) -> np.ndarray:

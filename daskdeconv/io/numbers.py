@@ -27,6 +27,11 @@ def is_number(cell: str) -> bool:
     return cell.isdecimal() or bool(_NUMBER.fullmatch(cell.strip()))
 
 
+def unmistakable(number: str) -> str:
+    """A number known to have a decimal point, written so that the point cannot pass for thousands."""
+    return number + "0" if _EITHER.fullmatch(number) else number
+
+
 def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING
 
@@ -78,10 +83,10 @@ class NumberReader:
                     return
         if not marked:
             return
-        # Every such cell could be thousands. Three decimals beside bare whole numbers would be a coincidence.
+        # Every such cell could be thousands. A writer of three decimals would give whole numbers them too.
         whole = any(cell.strip().isdecimal() and cell.strip("0 ") for cell in cells)
-        points = not any("," in cell for cell in marked)
-        if points and not (whole and (self.separator == ";" or (self.separator == "\t" and len(marked) > 9))):
+        suspect = self.separator in (";", None) or len(marked) > 9 or any(cell[-1] == "0" for cell in marked)
+        if not any("," in cell for cell in marked) and not (whole and suspect):
             self.mark = "."
         elif not whole and self.separator == ";" and not any("." in cell for cell in marked):
             self.mark = ","

@@ -20,7 +20,7 @@ from daskdeconv.io.limits import MAX_TABLE_VALUES, check_limit, reading
 from daskdeconv.io.names import heading_key, repeated
 from daskdeconv.io.regroup import Scratch, regroup
 from daskdeconv.io.settings import ReadSettings
-from daskdeconv.io.sources import is_store, open_grid, read_arrays
+from daskdeconv.io.sources import is_folder, open_grid, read_arrays
 from daskdeconv.io.table import Table
 from daskdeconv.io.values import scale_of
 
@@ -60,7 +60,7 @@ def open_table(
             table = found.table(found.gene_axis(like, settings.genes_in))
         elif found is not None:
             table = _densified(found)
-        elif _is_folder(source):
+        elif is_folder(source):
             from daskdeconv.io.samples import read_sample_folder
 
             one_way = ReadSettings(genes_in="rows")
@@ -90,7 +90,7 @@ def open_reference(
             cells = labels in found.along[1 - axis] and labels != found.dims[1 - axis]
             found = found.counts(axis) if cells else found.table(axis)
         elif found is None:
-            cells = not _is_folder(source) and _has_labelled_rows(source, labels)
+            cells = not is_folder(source) and _has_labelled_rows(source, labels)
             found = (
                 _grid_counts(source, like, "columns", scratch, [labels])
                 if cells
@@ -100,10 +100,6 @@ def open_reference(
             found.column(labels)
             found = _checked(_by_rows(found, scratch), settings)
         yield found
-
-
-def _is_folder(source: Any) -> bool:
-    return is_path(source) and not (place := find_input(source)[0]).is_file() and not is_store(place)
 
 
 def _files(source: Any) -> list[Any]:
@@ -131,7 +127,7 @@ def _grid_counts(
 
 def _counts(source: Any, settings: ReadSettings, like: Genes | None, scratch: Scratch) -> Counts:
     notes: list[str] = []
-    if _is_folder(source):
+    if is_folder(source):
         with reading(str(folder := find_input(source)[0])):
             source, notes = folders.find_matrix(folder, settings)
     place = find_input(source)[0] if is_path(source) else None

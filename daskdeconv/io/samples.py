@@ -26,8 +26,14 @@ def sample_name(place: Place) -> str:
     return _SUFFIXES.sub("", plain_name(place)) or plain_name(place)
 
 
+def sample_files(folder: Place) -> list[str]:
+    """The GDC's download tool puts each file in a folder of its own, so look one level down too."""
+    found = (path for path in folder.files() if path.count("/") < 2 and _COUNTS.fullmatch(path))
+    return sorted(path for path in found if not _OTHER.fullmatch(path))
+
+
 def read_sample_folder(folder: Place, read: Callable[[Place], Table], scratch: Scratch | None) -> Table:
-    paths = sorted(path for path in folder.files() if _COUNTS.fullmatch(path) and not _OTHER.fullmatch(path))
+    paths = sample_files(folder)
     if not paths:
         raise InputError(f"{folder}: holds no Zarr store and no count files (.tsv, .txt, .csv or .counts)")
     files = [folder / path for path in paths]

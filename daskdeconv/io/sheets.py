@@ -15,7 +15,7 @@ from daskdeconv.errors import InputError
 from daskdeconv.io.files import open_file, suffix_of
 from daskdeconv.io.limits import MAX_LINE_LENGTH, MAX_WORKBOOK_BYTES, check_limit, reading
 from daskdeconv.io.names import cell_text, examples
-from daskdeconv.io.numbers import is_number
+from daskdeconv.io.numbers import is_number, unmistakable
 
 WORKBOOKS = (".xlsx", ".xlsm")
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -139,7 +139,7 @@ def _workbook_rows(place: Place, sheet: str | None) -> Iterator[Iterator[tuple[i
     def rows(page: Any) -> Iterator[tuple[int, list[str]]]:
         page.reset_dimensions()  # some writers declare a wrong size
         for line, cells in enumerate(page.iter_rows(values_only=True), 1):
-            yield line, [cell_text(cell) for cell in cells]
+            yield line, [unmistakable(cell_text(c)) if type(c) is float else cell_text(c) for c in cells]
 
     def filled(page: Any) -> list[list[str]]:
         return [cells for _, cells in islice(rows(page), _HEAD_ROWS) if any(cells)]

@@ -25,6 +25,10 @@ def is_store(place: Place) -> bool:
     return not place.is_file() and any((place / name).exists() for name in ("zarr.json", ".zgroup"))
 
 
+def is_folder(source: Any) -> bool:
+    return is_path(source) and not (place := find_input(source)[0]).is_file() and not is_store(place)
+
+
 def read_arrays(source: Any, settings: ReadSettings, scratch: Scratch) -> Counts | LabelledArray | None:
     """A source that holds arrays. None for a grid of names and values, and for an instrument's folder."""
     name = public_name(source)

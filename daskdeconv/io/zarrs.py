@@ -1,11 +1,15 @@
 """Zarr stores as a tree of arrays, with the same methods as an HDF5 file."""
 
 import math
-from dataclasses import dataclass
+import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import zarr
+from numcodecs import blosc
 
 from daskdeconv.engine.arrays import open_group, read
 from daskdeconv.engine.formats import check_format
@@ -65,14 +69,73 @@ class ZarrTree:
             raise InputError(f"{self.place}: the array {key} is missing; copy or write the store again")
         chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
         check_limit(f"{self.place}: {key}", chunk_bytes, MAX_CHUNK_BYTES, "bytes in a chunk")
-        return ZarrArray(array, array.shape, array.chunks)
+        return ZarrArray(array, self.place / key)
 
 
-@dataclass(frozen=True, eq=False)
 class ZarrArray:
-    array: zarr.Array
-    shape: tuple[int, ...]
-    chunks: tuple[int, ...]
+    def __init__(self, array: zarr.Array, folder: Place) -> None:
+        self.array, self.folder = array, folder
+        self.shape, self.chunks = array.shape, array.chunks
+        self._last: tuple[int, np.ndarray] = (0, np.empty(0, object))
+        self._codecs = _plain_codecs(array) if folder.local and array.ndim == 1 else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ZarrArray, (self.array, self.folder)
 
     def __getitem__(self, selection: Any) -> np.ndarray:
+        if self.array.ndim != 1:
+            return read(self.array, selection)
+        start, stop, _ = selection.indices(self.shape[0])
+        if start < stop and self._codecs:
+            # Whatever goes wrong, zarr's own read then meets it too, and says what it is.
+            with suppress(OSError, RuntimeError, ValueError):
+                return self._unpack(start, stop)
+        if start < stop and self.array.dtype.kind in "OT":
+            return self._labels(start, stop)
         return read(self.array, selection)
+
+    def _unpack(self, start: int, stop: int) -> np.ndarray:
+        """Local Blosc chunks without zarr's event loop, which costs more than unpacking them."""
+        size = self.chunks[0]
+        out = np.empty(stop - start, self.array.dtype)
+        for index in range(start // size, (stop - 1) // size + 1):
+            packed = Path(self.folder.path, self.array.metadata.encode_chunk_key((index,))).read_bytes()
+            if "crc32c" in (self._codecs or ()):
+                packed, checksum = packed[:-4], packed[-4:]
+                if google_crc32c.value(packed) != int.from_bytes(checksum, "little"):
+                    raise ValueError
+            # Blosc trusts the sizes in its header.
+            if np.frombuffer(packed, "<u4", 4)[1::2].tolist() != [size * out.itemsize, len(packed)]:
+                raise ValueError
+            first = index * size
+            low, high = max(start, first), min(stop, first + size)
+            target = out[low - start : high - start]
+            if len(target) == size:
+                blosc.decompress(packed, target)
+            else:
+                target[:] = np.frombuffer(blosc.decompress(packed), out.dtype)[low - first : high - first]
+        return out
+
+    def _labels(self, start: int, stop: int) -> np.ndarray:
+        """Text is slow to decode, and consecutive blocks fall in one chunk, so the last read is kept."""
+        first, held = self._last
+        if not first <= start <= stop <= first + len(held):
+            size = self.chunks[0]
+            first = start - start % size
+            held = read(self.array, slice(first, stop + -stop % size))
+            self._last = first, held
+        return held[start - first : stop - first].copy()
+
+
+def _plain_codecs(array: zarr.Array) -> list[str] | None:
+    """The codecs' names, if chunks are native numbers packed by Blosc, with or without a checksum."""
+    if array.dtype.kind not in "iuf" or not array.dtype.isnative:
+        return None
+    described: Any = array.metadata.to_dict()
+    if array.metadata.zarr_format == 2:
+        plain = not described["filters"] and (described["compressor"] or {}).get("id") == "blosc"
+        return ["blosc"] if plain else None
+    names = [codec["name"] for codec in described["codecs"]]
+    endian = described["codecs"][0].get("configuration", {}).get("endian", sys.byteorder)
+    plain = names in (["bytes", "blosc"], ["bytes", "blosc", "crc32c"]) and endian == sys.byteorder
+    return names if plain else None

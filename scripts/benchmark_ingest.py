@@ -1,0 +1,105 @@
+"""Time and peak memory of ingesting the two layouts that are not stored by spot: mtx and CSC h5ad.
+
+python scripts/benchmark_ingest.py [--entries 200000000] [--folder DIR]
+
+The default size needs about 12 GB of free disk.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from daskdeconv.io.open import open_counts
+
+N_GENES = 20_000
+STRIDE = 100  # each gene is seen in one spot of every hundred
+
+
+def columns(n_spots: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Gene by gene, the worst order for a reader that needs spots."""
+    random = np.random.default_rng(0)
+    starts = np.arange(0, n_spots, STRIDE)
+    for gene in range(N_GENES):
+        yield gene, starts + random.integers(STRIDE, size=len(starts)), random.geometric(0.6, len(starts))
+
+
+def write_mtx(folder: Path, n_spots: int) -> Path:
+    folder.mkdir()
+    (folder / "features.tsv").write_text("".join(f"id{i}\tg{i}\tGene Expression\n" for i in range(N_GENES)))
+    (folder / "barcodes.tsv").write_text("".join(f"spot{i}\n" for i in range(n_spots)))
+    with (folder / "matrix.mtx").open("wb") as file:
+        file.write(b"%%MatrixMarket matrix coordinate integer general\n")
+        file.write(f"{N_GENES} {n_spots} {N_GENES * n_spots // STRIDE}\n".encode())
+        for gene, spots, values in columns(n_spots):
+            lines = pa.table({"gene": np.full(len(spots), gene + 1), "spot": spots + 1, "value": values})
+            csv.write_csv(lines, file, csv.WriteOptions(include_header=False, delimiter=" "))
+    return folder
+
+
+def write_csc(path: Path, n_spots: int) -> Path:
+    length = n_spots // STRIDE
+    with h5py.File(path, "w") as file:
+        for key, prefix, count in (("obs", "spot", n_spots), ("var", "g", N_GENES)):
+            file[f"{key}/_index"] = np.array([f"{prefix}{i}" for i in range(count)], h5py.string_dtype())
+        file["X/indptr"] = np.arange(N_GENES + 1) * length
+        file["X"].attrs.update({"encoding-type": "csc_matrix", "shape": (n_spots, N_GENES)})
+        indices = file.create_dataset("X/indices", (N_GENES * length,), "i4")
+        data = file.create_dataset("X/data", indices.shape, "f4")
+        for gene, spots, values in columns(n_spots):
+            span = slice(gene * length, (gene + 1) * length)
+            indices[span], data[span] = spots, values
+    return path
+
+
+def measure(source: Path, out: Path) -> str:
+    script = "import sys; from daskdeconv.io.ingest import ingest; ingest(*sys.argv[1:])"
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-c", script, source, out]) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"ingesting {source} failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return f"{time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} CPU s, {peak:.2f} GB"
+
+
+def check(out: Path, n_spots: int) -> None:
+    """Every spot's total, weighted by gene, must be what was written."""
+    expected = np.zeros(n_spots)
+    for gene, spots, values in columns(n_spots):
+        expected[spots] += values * (gene + 1)
+    with open_counts(out) as counts:
+        for rows in counts.spans():
+            indptr, indices, data = counts.read(rows)
+            sums = np.append(0, np.cumsum(data * (indices + 1.0)))
+            if not np.array_equal(np.diff(sums[indptr]), expected[rows]):
+                sys.exit(f"{out} holds other counts than its source")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=int, default=200_000_000)
+    parser.add_argument("--folder", help="where to put the temporary files")
+    options = parser.parse_args()
+    n_spots = options.entries // N_GENES * STRIDE
+    print(f"{options.entries:,} non-zeros, {n_spots:,} spots, {N_GENES:,} genes")
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        for name, write in (("mtx", write_mtx), ("csc.h5ad", write_csc)):
+            (work := Path(folder, "work")).mkdir()
+            print(f"{name}: {measure(write(work / name, n_spots), work / 'out.zarr')}", flush=True)
+            check(work / "out.zarr", n_spots)
+            shutil.rmtree(work)
+
+
+if __name__ == "__main__":
+    main()
