@@ -1,0 +1,156 @@
+"""Adapting the reference's profiles to a slide, as far as held-out spots support it.
+
+The sample is cut in two. Each half proposes profiles; the other half, which had no say in them, judges how
+strong each adjustment should be. Profiles here keep the reference's units, so that a column's sum tells how
+much more of a type's RNA this platform sees.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from daskdeconv.spots import rows as row_tools
+from daskdeconv.spots.fitting import make_fitter
+from daskdeconv.spots.kernels.fit import Rows
+from daskdeconv.spots.kernels.sums import weighted_log_sum
+from daskdeconv.spots.profiles import gene_weights
+
+_ROUNDS = 5  # more rounds fit the counts better still, but let the types drift from what the reference meant
+_FEWEST_SPOTS = 20  # with fewer, a platform cannot be told from the spots' own composition
+_LEAST_GAIN = 2.0  # nats of held-out log-likelihood that a change of strength must bring
+NO_ADJUSTMENT = 1e12  # a prior that no slide can outweigh
+
+
+class Strengths(NamedTuple):
+    borrowing: float  # the empirical-Bayes profiles' part, against the lightly shrunk ones'
+    platform_prior: float  # counts that hold each gene's factor at 1
+    refinement_prior: float  # multiplies the counts that hold each entry of a profile at the reference's
+
+
+# From no adjustment to the strongest. Held-out counts would often take more, but the proportions get worse.
+_LADDERS = {
+    "borrowing": (0.0, 0.25, 0.5, 0.75, 1.0),
+    "platform_prior": (NO_ADJUSTMENT, 300.0, 80.0, 20.0),
+    "refinement_prior": (NO_ADJUSTMENT, 16.0, 4.0, 1.0, 0.25),
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What the reference says, as (gene, type) arrays, and each gene's variability between cells."""
+
+    counts: np.ndarray
+    light: np.ndarray
+    borrowed: np.ndarray
+    variability: np.ndarray
+
+    def __getitem__(self, genes: np.ndarray) -> "Prior":
+        return Prior(self.counts[genes], self.light[genes], self.borrowed[genes], self.variability[genes])
+
+    def profiles(self, borrowing: float) -> np.ndarray:
+        return self.light + borrowing * (self.borrowed - self.light)
+
+
+class Evidence(NamedTuple):
+    """What some spots say: their counts by (gene, type), and how much of each type's profile they hold."""
+
+    counts: np.ndarray
+    exposure: np.ndarray
+
+
+class Adapted(NamedTuple):
+    profiles: np.ndarray
+    strengths: Strengths
+    evidence: Evidence
+
+
+def _observe(rows: Rows, profiles: np.ndarray, proportions: np.ndarray) -> Evidence:
+    counts = row_tools.allocate(rows, profiles, proportions)
+    return Evidence(counts, counts.sum(0) / profiles.sum(0))
+
+
+def _update(prior: Prior, evidence: Evidence, strengths: Strengths) -> np.ndarray:
+    """Posterior profiles: the reference, times a factor for each gene, times one for each gene and type."""
+    profiles = prior.profiles(strengths.borrowing)
+    trust = strengths.refinement_prior * (8 + 0.5 * prior.counts)
+    expected = profiles * evidence.exposure
+    # One abundant type's own deviation says little about the platform, so each type's say is capped.
+    say = trust / (trust + expected)
+    factor = (np.einsum("gk,gk->g", say, evidence.counts) + strengths.platform_prior) / (
+        np.einsum("gk,gk->g", say, expected) + strengths.platform_prior
+    )
+    profiles *= factor[:, None]
+    seen = profiles.sum(0)
+    profiles *= (evidence.counts + trust) / (profiles * (evidence.counts.sum(0) / seen) + trust)
+    return profiles * (seen / profiles.sum(0))
+
+
+def _climb(score: Callable[[Strengths], float], strengths: Strengths, fields: Sequence[str]) -> Strengths:
+    """Move each strength along its ladder while that pays. Near ties go to the weaker."""
+    score = cache(score)
+    for field in fields:
+        rungs = [strengths._replace(**{field: value}) for value in _LADDERS[field]]
+        rung = start = rungs.index(strengths)
+        while rung > 0 and score(rungs[rung]) < score(rungs[rung - 1]) + _LEAST_GAIN:
+            rung -= 1
+        while start <= rung < len(rungs) - 1 and score(rungs[rung + 1]) > score(rungs[rung]) + _LEAST_GAIN:
+            rung += 1
+        strengths = rungs[rung]
+    return strengths
+
+
+class _Half:
+    """Half of the sample, fitted with the profiles that the other half proposes."""
+
+    def __init__(self, rows: Rows, weights: np.ndarray) -> None:
+        self.rows, self.weights = rows, weights
+        self.weighted_counts = weights[rows[1]] * rows[2]
+        self.shares: np.ndarray | None = None
+
+    def fit(self, profiles: np.ndarray) -> Evidence:
+        fitter = make_fitter(profiles, self.weights, tolerance=3e-3)
+        self.shares = fitter.fit(self.rows, start=self.shares).shares
+        self.proportions = fitter.proportions(self.shares)
+        return _observe(self.rows, profiles, self.proportions)
+
+    def log_likelihood(self, profiles: np.ndarray) -> float:
+        assert self.shares is not None
+        mixed = row_tools.mixed_shares(self.rows, profiles, self.shares / (self.weights @ profiles))
+        return weighted_log_sum(self.weighted_counts, mixed)
+
+
+def _cross_fit(prior: Prior, halves: list[_Half], adjust: bool) -> tuple[np.ndarray, Strengths]:
+    """Alternate fits and updates. Returns the profiles that the last fits used, and the chosen strengths."""
+
+    def propose(strengths: Strengths) -> list[np.ndarray]:
+        return [_update(prior, other, strengths) for other in reversed(evidence)]
+
+    def score(strengths: Strengths) -> float:
+        return sum(map(_Half.log_likelihood, halves, propose(strengths)))
+
+    strengths = Strengths(0.5, 80.0, 1.0) if adjust else Strengths(0.5, NO_ADJUSTMENT, NO_ADJUSTMENT)
+    proposed = [prior.profiles(strengths.borrowing)] * 2
+    for round_ in range(_ROUNDS if adjust else 1):
+        if round_:
+            proposed = propose(strengths)
+        evidence = list(map(_Half.fit, halves, proposed))
+        if round_ % 2 == 0:
+            strengths = _climb(score, strengths, Strengths._fields if adjust else ["borrowing"])
+    return (proposed[0] + proposed[1]) / 2, strengths
+
+
+def adapt(prior: Prior, sample: Rows, fitted: np.ndarray) -> Adapted:
+    """Profiles for all genes, from a sample of spots that each have counts on the `fitted` ones."""
+    n_spots = row_tools.n_rows(sample)
+    parts = [row_tools.take(sample, np.arange(n_spots) % 2 == half) for half in range(2)]
+    depth = float(np.median(row_tools.totals(sample, fitted)))
+    profiles = prior.profiles(0.5)
+    weights = gene_weights(profiles[fitted], prior.variability[fitted], depth)
+    halves = [_Half(row_tools.keep_genes(part, fitted), weights) for part in parts]
+    profiles[fitted], strengths = _cross_fit(prior[fitted], halves, n_spots >= _FEWEST_SPOTS)
+    proportions = np.concatenate([half.proportions for half in halves])
+    evidence = _observe(row_tools.stack(parts), profiles, proportions)
+    return Adapted(_update(prior, evidence, strengths), strengths, evidence)

@@ -1,0 +1,40 @@
+"""How well each spot is explained."""
+
+import numpy as np
+
+from daskdeconv.spots import rows as row_tools
+from daskdeconv.spots.calibration import Calibration
+from daskdeconv.spots.fitting import Fitter
+from daskdeconv.spots.kernels.fit import Rows
+from daskdeconv.spots.kernels.moments import Assessment, Expectation, add_zero_terms, assess_rows
+
+
+def assess(
+    rows: Rows, chosen: np.ndarray, calibration: Calibration, fitter: Fitter, shares: np.ndarray
+) -> Assessment:
+    """Likelihoods and residuals of the spots in the mask `chosen`, which `fitter` gave these shares."""
+    used, proportions, numbers = fitter.weights > 0, fitter.proportions(shares), np.flatnonzero(chosen)
+    expectation = Expectation(
+        row_tools.pad_types(calibration.profiles, np.float32),
+        row_tools.pad_types(calibration.reference_profiles, np.float32),
+        used,
+        calibration.dispersion,
+    )
+    used_share = proportions @ calibration.profiles[used].sum(0, np.float64)
+    out = Assessment(*np.full((3, len(shares)), np.nan), *np.zeros((2, len(used))))
+    objective, spot = fitter.problem.objective, fitter.empty_spot(rows)
+    assess_rows(
+        rows,
+        numbers,
+        objective,
+        expectation,
+        row_tools.pad_types(proportions),
+        used_share,
+        shares.sum(1),
+        spot,
+        out,
+    )
+    if fitter.design is not None and fitter.dispersion is not None:
+        mean = np.zeros(fitter.design.shape[1])
+        add_zero_terms(numbers, fitter.design, shares, fitter.dispersion, mean, out.log_likelihood)
+    return out

@@ -1,0 +1,163 @@
+"""The solver that all models share: Newton's method on a working set of types, ended by an optimality test."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskdeconv.jit import routine
+from daskdeconv.spots.kernels.models import LEAST_SQUARES, NEGATIVE_BINOMIAL, Objective, differentiate
+from daskdeconv.spots.kernels.quadratic import Quadratic, descend, empty_quadratic, invert
+from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
+from daskdeconv.spots.kernels.spot import Spot, information, mix, project
+
+_MOST_ITERATIONS = 300  # a safeguard: fits take under 20
+_RIDGE = 1e-9  # keeps the Hessian invertible if types are identical or outnumber the genes
+_WARM_UP_STEPS = 4
+
+
+class Solver(NamedTuple):
+    """Working memory. Only the first few of `allowed` may take a share; `gradient` follows that list."""
+
+    allowed: np.ndarray
+    gradient: np.ndarray
+    trial: np.ndarray
+    quadratic: Quadratic
+
+
+def empty_solver(n_types: int) -> Solver:
+    return Solver(np.arange(n_types), np.zeros(n_types + 3), np.zeros(n_types), empty_quadratic(n_types))
+
+
+@routine
+def warm_up(objective: Objective, spot: Spot, n: int, solver: Solver, x: np.ndarray) -> None:
+    """A start for a count model on the simplex: a few multiplicative steps, then drop the fading types."""
+    n_types, gradient = len(x), solver.gradient
+    for k in range(n_types):
+        x[k] = 1 / n_types
+    level = 1.0
+    for step in range(_WARM_UP_STEPS):
+        mix(spot.design, n, x, spot.mean)
+        differentiate(objective, spot, n, True)
+        project(spot.design, n, spot.slope, solver.allowed, n_types, gradient)
+        level = scale = 0.0
+        for k in range(n_types):
+            level += x[k] * gradient[k]
+            # Squaring doubles the pace of EM. The last step is a true one, which keeps every count possible.
+            x[k] *= gradient[k] if step == _WARM_UP_STEPS - 1 else gradient[k] * gradient[k]
+            scale += x[k]
+        for k in range(n_types):
+            x[k] /= scale
+
+    kept = 0.0
+    for k in range(n_types):
+        solver.trial[k] = x[k] if x[k] > 0.05 or gradient[k] > level else 0.0
+        kept += solver.trial[k]
+    mix(spot.design, n, solver.trial, spot.scratch)
+    starved = 0
+    for gene in range(n):
+        starved += spot.scratch[gene] < 0.01 * spot.mean[gene]
+    if not starved:
+        for k in range(n_types):
+            x[k] = solver.trial[k] / kept
+
+
+@routine
+def _choose_working_set(solver: Solver, n_allowed: int, x: np.ndarray, level: float, worst: float) -> int:
+    """The types with a share, and those without one that would gain most from it."""
+    quadratic, size = solver.quadratic, 0
+    for i in range(n_allowed):
+        k, gain = solver.allowed[i], solver.gradient[i] - level
+        if x[k] > 0 or gain > 0.1 * worst:
+            quadratic.types[size], quadratic.gradient[size], quadratic.point[size] = k, gain, x[k]
+            size += 1
+    return size
+
+
+@routine
+def _invert_hessian(objective: Objective, spot: Spot, n: int, quadratic: Quadratic, size: int) -> bool:
+    for attempt in range(2):
+        if attempt:
+            differentiate(objective, spot, n, True)
+        information(spot, n, quadratic.types, size, quadratic.matrix)
+        # Along the current point the curvature is never zero, so it sets a floor for types without any.
+        along = squares = 0.0
+        for i in range(size):
+            along += quadratic.matrix[i, i] * quadratic.point[i] ** 2
+            squares += quadratic.point[i]
+        for i in range(size):
+            quadratic.matrix[i, i] += _RIDGE * (quadratic.matrix[i, i] + 100 * along / squares**2)
+        if invert(quadratic.matrix, size, quadratic.column):
+            return True
+    return False
+
+
+@routine
+def _slope_along(spot: Spot, n: int) -> float:
+    """The objective's derivative along the change of mean that is in `scratch`."""
+    slope = repeat(0.0)
+    for gene in range(0, n, LANES):
+        slope += load(spot.slope, gene) * load(spot.scratch, gene)
+    return total(slope)
+
+
+@routine
+def _step(objective: Objective, spot: Spot, n: int, solver: Solver, x: np.ndarray, slack: float) -> None:
+    """Move x by `solver.trial`, or by less if that overshoots. Slopes decide, as they need no logarithms."""
+    change = solver.trial
+    mix(spot.design, n, change, spot.scratch)
+    least_slope = -0.5 * abs(_slope_along(spot, n)) - slack
+    taken, length = 0.0, 1.0
+    while True:
+        lost = 0
+        for gene in range(n):
+            lost += spot.mean[gene] + (length - taken) * spot.scratch[gene] < 1e-4 * spot.mean[gene]
+        for k in range(len(x)):
+            x[k] = max(x[k] + (length - taken) * change[k], 0.0)
+        if lost:  # updating would leave only rounding error in these means
+            mix(spot.design, n, x, spot.mean)
+        else:
+            for gene in range(0, n, LANES):
+                store(spot.mean, gene, load(spot.mean, gene) + (length - taken) * load(spot.scratch, gene))
+        differentiate(objective, spot, n, False)
+        if _slope_along(spot, n) >= least_slope or length < 1e-6:
+            return
+        taken, length = length, 0.7 * length
+
+
+@routine
+def maximise(
+    objective: Objective, spot: Spot, n: int, solver: Solver, n_allowed: int, x: np.ndarray
+) -> tuple[int, float]:
+    """Improve x in place. Returns the number of Newton steps, and the optimality gap that is left.
+
+    On the simplex, the gap max_k g_k - x'g bounds the distance to the maximum of a concave objective.
+    The negative binomial has x >= 0 only, and its gap measures the Karush-Kuhn-Tucker conditions.
+    """
+    on_simplex = objective.model != NEGATIVE_BINOMIAL
+    quadratic, gradient = solver.quadratic, solver.gradient
+    mix(spot.design, n, x, spot.mean)
+    differentiate(objective, spot, n, False)
+    iteration = 0
+    while True:
+        project(spot.design, n, spot.slope, solver.allowed, n_allowed, gradient)
+        highest, average, amount = -np.inf, 0.0, 0.0
+        for i in range(n_allowed):
+            highest = max(highest, gradient[i])
+            average += x[solver.allowed[i]] * gradient[i]
+            amount += x[solver.allowed[i]]
+        level = average / amount if on_simplex else 0.0
+        scale = level if on_simplex and objective.model != LEAST_SQUARES else 1.0
+        gap = max(highest - level, abs(average / amount - level)) / scale
+        if not gap > objective.tolerance or iteration == _MOST_ITERATIONS:
+            return iteration, gap
+
+        size = _choose_working_set(solver, n_allowed, x, level, gap * scale)
+        if not _invert_hessian(objective, spot, n, quadratic, size):
+            return iteration, gap
+        descend(quadratic, size, on_simplex)
+        for k in range(len(x)):
+            solver.trial[k] = 0
+        for i in range(size):
+            solver.trial[quadratic.types[i]] = max(quadratic.target[i], 0.0) - x[quadratic.types[i]]
+        _step(objective, spot, n, solver, x, 1e-14 * scale * amount)
+        iteration += 1

@@ -1,0 +1,128 @@
+"""A vector of eight float64 for numba kernels, with arithmetic operators.
+
+A spot has a few hundred genes. On loops that short, the set-up and remainder code of an automatically
+vectorised loop cost more than the work, so the solver pads its arrays to whole vectors and says what it
+means. LLVM lowers the type to whatever the processor has: AVX-512, AVX2 or NEON.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+_LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_FLAGS = ("reassoc", "contract", "nsz")
+
+
+class Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float64x{LANES}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Vector) -> None:
+        super().__init__(manager, numba_type, _LLVM_VECTOR)
+
+
+_VECTOR = Vector()
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """A vector pointer to ``array[index]``, given as the first two arguments."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, arguments[0])
+    if isinstance(index_type, types.BaseTuple):
+        index = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True))
+    else:
+        index = [(arguments[1], index_type)]
+    offsets = [context.cast(builder, *part, types.intp) for part in index]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, offsets)
+    return builder.bitcast(
+        pointer, ir.VectorType(context.get_data_type(array_type.dtype), LANES).as_pointer()
+    )
+
+
+def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    if numba_type == _VECTOR:
+        return value
+    scalar = context.cast(builder, value, numba_type, types.float64)
+    first = builder.insert_element(_LLVM_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)([0] * LANES))
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The eight values from ``array[index]`` on; float32 is widened. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.load(_address(context, builder, signature, arguments), align=4)
+        return values if array.dtype == types.float64 else builder.fpext(values, _LLVM_VECTOR)
+
+    return _VECTOR(array, index), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """Write a vector to a float64 array, from ``array[index]`` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+
+    return types.void(array, index, values), generate
+
+
+@intrinsic
+def repeat(_: Any, value: Any) -> Any:
+    """A vector with the same value in every lane."""
+    return _VECTOR(value), lambda context, builder, _, arguments: _as_vector(
+        context, builder, arguments[0], value
+    )
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    """The sum of a vector's lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = ir.DoubleType()
+        function_type = ir.FunctionType(double, [double, _LLVM_VECTOR])
+        reduce = cgutils.get_or_insert_function(
+            builder.module, function_type, f"llvm.vector.reduce.fadd.v{LANES}f64"
+        )
+        return builder.call(reduce, [double(-0.0), arguments[0]], fastmath=_FLAGS)
+
+    return types.float64(values), generate
+
+
+def _define(instruction: str, *operators: Any) -> None:
+    """Give vectors an arithmetic operator; a number on either side is repeated over the lanes."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            sides = (
+                _as_vector(context, builder, *side) for side in zip(arguments, signature.args, strict=True)
+            )
+            return getattr(builder, instruction)(*sides, flags=_FLAGS)
+
+        return _VECTOR(left, right), generate
+
+    def choose(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if _VECTOR in (left, right) else None
+
+    for python_operator in operators:
+        overload(python_operator, jit_options={"forceinline": True})(choose)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv)

@@ -1,0 +1,99 @@
+"""One spot as the solver sees it, and the three sums over its genes that take most of the time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskdeconv.jit import routine
+from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
+
+# Keeps a gene that no type in the mixture expresses from dividing by zero.
+LEAST_MEAN = 1e-40
+
+
+class Spot(NamedTuple):
+    """Arrays over a spot's genes, padded to whole vectors with zero counts. A block's spots reuse them."""
+
+    design: np.ndarray  # (type, gene): the mean is design' x
+    counts: np.ndarray
+    dispersion: np.ndarray
+    mean: np.ndarray
+    slope: np.ndarray  # the objective's derivative in each mean
+    curvature: np.ndarray  # minus its second derivative
+    scratch: np.ndarray
+
+
+def padded(length: int) -> int:
+    return -(-length // LANES) * LANES
+
+
+def empty_spot(n_types: int, n_genes: int) -> Spot:
+    # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
+    width = ((n_genes + LANES) // 16 + 1 | 1) * 16
+    return Spot(np.zeros((n_types, width), np.float32), *np.zeros((6, width)))
+
+
+@routine
+def gather(
+    spot: Spot, genes: np.ndarray, counts: np.ndarray, profiles: np.ndarray, weights: np.ndarray
+) -> int:
+    """Load the weighted counts and profiles of the genes that have a weight. Returns the padded length."""
+    design, kept = spot.design, spot.scratch
+    n = 0
+    for entry in range(len(genes)):
+        gene = np.uint32(genes[entry])
+        kept[np.uint32(n)], spot.counts[np.uint32(n)] = gene, weights[gene] * counts[entry]
+        n += weights[gene] > 0
+    for position in range(np.uint32(n)):
+        gene = np.uint32(kept[position])
+        for k in range(np.uint32(len(design))):
+            design[k, position] = profiles[gene, k]
+    while n % LANES:
+        spot.counts[n] = 0
+        for k in range(len(design)):
+            design[k, n] = 1
+        n += 1
+    return n
+
+
+@routine
+def mix(design: np.ndarray, n: int, x: np.ndarray, mean: np.ndarray) -> None:
+    """mean = design' x."""
+    for gene in range(0, n, LANES):
+        store(mean, gene, repeat(LEAST_MEAN))
+    for k in range(len(design)):
+        share = x[k]
+        if share != 0:
+            for gene in range(0, n, LANES):
+                store(mean, gene, load(mean, gene) + share * load(design, (k, gene)))
+
+
+@routine
+def project(
+    design: np.ndarray, n: int, values: np.ndarray, types: np.ndarray, n_types: int, out: np.ndarray
+) -> None:
+    """out[i] = design[types[i]] . values. Four types at a time share each load, so `out` needs three spare."""
+    last = n_types - 1
+    for i in range(0, n_types, 4):
+        a, b, c, d = types[i], types[min(i + 1, last)], types[min(i + 2, last)], types[min(i + 3, last)]
+        sum_a = sum_b = sum_c = sum_d = repeat(0.0)
+        for gene in range(0, n, LANES):
+            value = load(values, gene)
+            sum_a += value * load(design, (a, gene))
+            sum_b += value * load(design, (b, gene))
+            sum_c += value * load(design, (c, gene))
+            sum_d += value * load(design, (d, gene))
+        out[i], out[i + 1], out[i + 2], out[i + 3] = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
+
+
+@routine
+def information(spot: Spot, n: int, types: np.ndarray, n_types: int, out: np.ndarray) -> None:
+    """Minus the objective's Hessian in the given types."""
+    for i in range(n_types):
+        k = types[i]
+        for gene in range(0, n, LANES):
+            store(spot.scratch, gene, load(spot.curvature, gene) * load(spot.design, (k, gene)))
+        project(spot.design, n, spot.scratch, types, i + 1, out[i])
+    for i in range(n_types):
+        for j in range(i):
+            out[j, i] = out[i, j]
