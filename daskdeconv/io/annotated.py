@@ -1,7 +1,7 @@
 """AnnData in h5ad or Zarr, read in place from its documented layout. Importing anndata takes seconds."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import Column, ColumnPair, RowLabels, Sliceable, positions_among
@@ -19,6 +19,12 @@ Tree: TypeAlias = "Hdf5Tree | ZarrTree"
 ALL = slice(None)
 POSITION_KEYS = ("spatial", "X_spatial")
 RAW = "raw/X"
+
+
+def encoding(kind: str) -> dict[str, Any]:
+    """The attributes that mark an element of this kind."""
+    version = "0.1.0" if kind in ("anndata", "dict", "csr_matrix") else "0.2.0"
+    return {"encoding-type": kind, "encoding-version": version}
 
 
 class StoredFrame(Mapping[str, Column]):
@@ -117,9 +123,9 @@ def _matrix(tree: Tree, key: str) -> Matrix:
     if not tree.is_group(key):
         array = tree.array(key, whole=False)
         return DenseMatrix(array, chunks=array.chunks)
-    encoding = tree.attr(key, "encoding-type")
-    if encoding not in ("csr_matrix", "csc_matrix"):
-        raise InputError(f"{tree.place}: {key} has the unknown encoding {encoding!r}")
+    layout = tree.attr(key, "encoding-type")
+    if layout not in ("csr_matrix", "csc_matrix"):
+        raise InputError(f"{tree.place}: {key} has the unknown encoding {layout!r}")
     rows, columns = (int(size) for size in tree.attr(key, "shape"))
     check_shape(tree.place.name, rows, columns)
     data = tree.array(f"{key}/data")
@@ -127,7 +133,7 @@ def _matrix(tree: Tree, key: str) -> Matrix:
     may_be_zeros = data.shape[0] <= 1 or 1 in (rows, columns)
     indptr = tree.array(f"{key}/indptr", whole=data.shape[0] > 0)
     indices = tree.array(f"{key}/indices", whole=not may_be_zeros)
-    return SparseMatrix(indptr, indices, data, (rows, columns), by_rows=encoding == "csr_matrix")
+    return SparseMatrix(indptr, indices, data, (rows, columns), by_rows=layout == "csr_matrix")
 
 
 def _positions(tree: Tree) -> Sliceable | None:

@@ -13,7 +13,7 @@ from daskdeconv.io.fingerprints import fingerprint_arrays, fingerprint_files
 from daskdeconv.io.genes import Genes
 from daskdeconv.io.limits import MAX_GENES, MAX_ROWS, check_limit, reading
 from daskdeconv.io.matrices import DenseMatrix, LooseMatrix, Matrix, SparseMatrix
-from daskdeconv.io.names import examples
+from daskdeconv.io.names import examples, heading_key
 
 
 class Block(NamedTuple):
@@ -125,6 +125,8 @@ class Counts:
                 raise InputError(f"{self.name}: column {name!r} must hold numbers ({error})") from None
 
     def column(self, name: str) -> Column:
+        alike = [other for other in self.annotations if heading_key(other) == heading_key(name)]
+        name = alike[0] if len(alike) == 1 else name
         if name not in self.labels.annotations:
             has = f"its columns are {examples(self.annotations, 30)}" if self.annotations else "it has none"
             raise InputError(f"{self.name}: has no annotation column {name!r}; {has}")
@@ -147,7 +149,15 @@ class Counts:
         return self.keeping_genes(keep, f"features that are not genes were left out: {others}")
 
     def fingerprint(self) -> str:
-        return fingerprint_files(self.files) if self.files else fingerprint_arrays(self._content())
+        if not self.files:
+            return fingerprint_arrays(self._content())
+        digest, positions = fingerprint_files(self.files), self.labels.positions
+        # Positions that are held may have been given from Python.
+        return (
+            fingerprint_arrays([np.array([digest]), positions])
+            if isinstance(positions, np.ndarray)
+            else digest
+        )
 
     def _content(self) -> Iterator[np.ndarray]:
         yield from self.genes.spellings

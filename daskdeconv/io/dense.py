@@ -13,7 +13,7 @@ from daskdeconv.io.genes import Genes, alternate_heading, are_ids
 from daskdeconv.io.grid import Grid
 from daskdeconv.io.limits import MAX_LIST_ROWS, MAX_TABLE_VALUES, check_limit
 from daskdeconv.io.matrices import BATCH_ENTRIES, Entries, LooseMatrix, dense_entries
-from daskdeconv.io.names import as_text, examples, heading_key
+from daskdeconv.io.names import as_text, examples, heading_key, heads_genes, heads_spots
 from daskdeconv.io.numbers import NumberReader
 from daskdeconv.io.orientation import genes_in_columns
 from daskdeconv.io.regroup import ENTRY, DiskArray, Scratch, Spool, pack, unpack
@@ -121,6 +121,11 @@ def _sides(grid: Grid, batches: list[np.ndarray], like: Genes | None, genes_in: 
         raise InputError(f"{grid.name}: has a header but no rows")
     labels = np.concatenate(batches)
     names, described = labels[:, 0], dict(zip(grid.headings[1:], labels.T[1:], strict=True))
+    long = any(map(heads_genes, grid.headings)) and any(map(heads_spots, grid.headings))
+    if long and len(grid.columns) <= 2 and len(described) and 2 * len(set(names)) <= len(names):
+        raise InputError(
+            f"{grid.name}: is in long form, with a value on each row; pivot it to genes by columns"
+        )
     notes = list(grid.notes)
     if genes_in == "columns" or (
         not genes_in and genes_in_columns(names, grid.columns, grid.headings[0], like)

@@ -61,7 +61,11 @@ def split_columns(
         key = named[0]
     elif free and not textual[0] and not keys[0] and headings[free[0]] not in also:
         key = free[0]
-    others = {*also, *((position_headings(headings) or ()) if heads_spots(headings[key]) else ())}
+    wanted = {heading_key(heading) for heading in also}
+    others = {
+        *(h for h in headings if heading_key(h) in wanted),
+        *((position_headings(headings) or ()) if heads_spots(headings[key]) else ()),
+    }
     labels = [
         i
         for i, heading in enumerate(headings)

@@ -12,6 +12,7 @@ from daskdeconv.engine.arrays import create_array, create_group, seal
 from daskdeconv.engine.outputs import staged_store, stamp
 from daskdeconv.engine.places import Place, locate, public_name
 from daskdeconv.errors import InputError, RunError
+from daskdeconv.io.annotated import encoding
 from daskdeconv.io.counts import Counts
 from daskdeconv.io.files import find_input, is_path
 from daskdeconv.io.folders import NoMatrixError, find_matrix
@@ -58,7 +59,7 @@ def _convert(source: Any, settings: IngestSettings, place: Place) -> dict[str, A
             summary, notes, attrs = _write_table(root, table), table.notes, {}
     else:
         with open_counts(source, settings, scratch_in=beside) as counts:
-            summary, notes, attrs = _write_counts(root, counts), counts.notes, _encoding("anndata")
+            summary, notes, attrs = _write_counts(root, counts), counts.notes, encoding("anndata")
     seal(root, {**attrs, **stamp("counts", COUNTS_FORMAT), "source": public_name(source), "notes": notes})
     return {**summary, "notes": notes}
 
@@ -103,7 +104,7 @@ def _write_counts(root: zarr.Group, counts: Counts) -> dict[str, Any]:
     obs.attrs["column-order"] = written = [name for name in kept if _write_annotation(obs, counts, name)]
     if lost := [name for name in counts.annotations if name not in written]:
         counts.notes.append(f"annotations that could not be stored were left out: {', '.join(lost)}")
-    obsm = root.create_group("obsm", attributes=_encoding("dict"))
+    obsm = root.create_group("obsm", attributes=encoding("dict"))
     if counts.has_coordinates:
         _write_rows(obsm, "spatial", counts.n_rows, counts.coordinates)
     coordinates = "yes" if counts.has_coordinates else "no"
@@ -111,7 +112,7 @@ def _write_counts(root: zarr.Group, counts: Counts) -> dict[str, Any]:
 
 
 def _write_matrix(root: zarr.Group, counts: Counts) -> int:
-    attrs = {**_encoding("csr_matrix"), "shape": [counts.n_rows, len(counts.genes)]}
+    attrs = {**encoding("csr_matrix"), "shape": [counts.n_rows, len(counts.genes)]}
     group = root.create_group("X", attributes=attrs)
     indptr = _Appender(group, "indptr", "int64", ROW_CHUNK)
     indices = _Appender(group, "indices", "int32", ENTRY_CHUNK)
@@ -156,7 +157,7 @@ def _write_annotation(obs: zarr.Group, counts: Counts, name: str) -> bool:
         _, categories = counts.annotation(name, slice(0, 1))
     except InputError:
         return False  # too many values to be a label, such as an id for each row
-    group = obs.create_group(name, attributes={**_encoding("categorical", "0.2.0"), "ordered": False})
+    group = obs.create_group(name, attributes={**encoding("categorical"), "ordered": False})
     _write_rows(group, "categories", len(categories), categories.__getitem__)
     _write_rows(group, "codes", counts.n_rows, lambda rows: counts.annotation(name, rows)[0])
     return True
@@ -165,7 +166,7 @@ def _write_annotation(obs: zarr.Group, counts: Counts, name: str) -> bool:
 def _write_rows(group: zarr.Group, name: str, length: int, read: Callable[[slice], np.ndarray]) -> None:
     first = read(slice(0, 1))
     text = first.dtype == object
-    shape, attrs = (length, *first.shape[1:]), _encoding("string-array" if text else "array", "0.2.0")
+    shape, attrs = (length, *first.shape[1:]), encoding("string-array" if text else "array")
     chunks = (min(length, ROW_CHUNK), *shape[1:])
     array = create_array(group, name, shape, chunks, "str" if text else first.dtype, attrs=attrs)
     for start in range(0, length, _ROW_BATCH):
@@ -173,9 +174,5 @@ def _write_rows(group: zarr.Group, name: str, length: int, read: Callable[[slice
 
 
 def _frame(root: zarr.Group, name: str, columns: Iterable[str]) -> zarr.Group:
-    attrs = {**_encoding("dataframe", "0.2.0"), "_index": "_index", "column-order": list(columns)}
+    attrs = {**encoding("dataframe"), "_index": "_index", "column-order": list(columns)}
     return root.create_group(name, attributes=attrs)
-
-
-def _encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
-    return {"encoding-type": kind, "encoding-version": version}

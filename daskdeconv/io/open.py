@@ -17,7 +17,7 @@ from daskdeconv.io.files import find_input, is_path
 from daskdeconv.io.genes import Genes
 from daskdeconv.io.labelled import LabelledArray
 from daskdeconv.io.limits import MAX_TABLE_VALUES, check_limit, reading
-from daskdeconv.io.names import heading_key, repeated
+from daskdeconv.io.names import heading_key, heads_genes, repeated
 from daskdeconv.io.regroup import Scratch, regroup
 from daskdeconv.io.settings import ReadSettings
 from daskdeconv.io.sources import is_folder, open_grid, read_arrays
@@ -109,9 +109,10 @@ def _files(source: Any) -> list[Any]:
 def _has_labelled_rows(source: Any, labels: str) -> bool:
     """Whether a grid has a cell in each row. With each label once, it has a type in each row."""
     with open_grid(source, [labels]) as grid:
-        if grid.headings[0] == labels:
+        keys = [heading_key(heading) for heading in grid.headings]
+        if keys[0] == heading_key(labels):
             return bool(repeated(name for batch in grid.batches for name in batch.labels[:, 0]))
-        return labels in grid.headings and not heading_key(grid.headings[0]).startswith("gene")
+        return heading_key(labels) in keys and not heads_genes(grid.headings[0])
 
 
 def _grid_counts(
@@ -131,17 +132,20 @@ def _counts(source: Any, settings: ReadSettings, like: Genes | None, scratch: Sc
         with reading(str(folder := find_input(source)[0])):
             source, notes = folders.find_matrix(folder, settings)
     place = find_input(source)[0] if is_path(source) else None
-    positions = folders.find_positions(place) if place and place.is_file() else None
+    positions = settings.coordinates
+    if positions is None and place and place.is_file():
+        with reading(place.name):
+            positions = folders.find_positions(place)
     found = read_arrays(source, settings, scratch)
     if isinstance(found, LabelledArray):
         found = found.counts(found.gene_axis(like, settings.genes_in))
     counts = _by_rows(found or _grid_counts(source, like, settings.genes_in, scratch), scratch)
     counts.notes = notes + counts.notes
-    if place and positions:
+    if positions is not None:
         from daskdeconv.io.positions import with_positions
 
-        counts, on_tissue = with_positions(counts, positions)
-        if folders.is_raw(place) and not settings.off_tissue:
+        counts, on_tissue = with_positions(counts, positions, required=settings.coordinates is not None)
+        if place and folders.is_raw(place) and not settings.off_tissue:
             counts = _by_rows(on_tissue_only(counts, on_tissue), scratch)
     counts = _checked(counts, settings)
     if settings.bin_size and not (place and folders.stored_bin_size(place) == settings.bin_size):

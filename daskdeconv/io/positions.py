@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskdeconv.engine.places import Place
+from daskdeconv.engine.places import Place, public_name
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import position_headings
 from daskdeconv.io.counts import Counts
 from daskdeconv.io.dense import cosmx_names
-from daskdeconv.io.files import open_file, suffix_of
+from daskdeconv.io.files import find_input, is_path, open_file, suffix_of
 from daskdeconv.io.limits import reading
+from daskdeconv.io.lists import read_keyed
 from daskdeconv.io.names import examples, heading_key
 from daskdeconv.io.numbers import NumberReader, is_number
 from daskdeconv.io.sheets import open_sheet
@@ -31,18 +32,29 @@ class Positions(NamedTuple):
     values: np.ndarray
 
 
-def with_positions(counts: Counts, place: Place) -> tuple[Counts, np.ndarray]:
+def with_positions(counts: Counts, source: Any, required: bool) -> tuple[Counts, np.ndarray]:
     """The counts with coordinates, NaN for spots that have none, and whether each spot is on tissue."""
-    with reading(place.name):
-        positions = {".parquet": _parquet, ".geojson": _geojson}.get(suffix_of(place), _text)(place)
+    place = find_input(source)[0] if is_path(source) else None
+    name = public_name(source)
+    with reading(name):
+        if place:
+            positions = {".parquet": _parquet, ".geojson": _geojson}.get(suffix_of(place), _text)(place)
+        else:
+            positions = _frame(source)
     names = names_of(counts)
     found = pc.index_in(names, value_set=positions.names).fill_null(-1).to_numpy()
     values = np.append(positions.values, [[np.nan, np.nan, 1]], axis=0)[found]
     n_absent = int((found < 0).sum())
-    note = f"{n_absent:,} of {counts.n_rows:,} spots or cells have no position in {place}"
+    note = f"{n_absent:,} of {counts.n_rows:,} spots or cells have no position in {name}"
+    if required and n_absent == counts.n_rows:
+        raise InputError(
+            f"{name}: names no spot of {counts.name}; it has {examples(positions.names[:6].to_pylist())}, "
+            f"and the counts have {examples(names[:6].to_pylist())}"
+        )
+    files = [*counts.files, place] if place and counts.files else counts.files
     labels = counts.labels if n_absent == counts.n_rows else replace(counts.labels, positions=values[:, :2])
     notes = [*counts.notes, note] if n_absent else counts.notes
-    return replace(counts, labels=labels, files=[*counts.files, place], notes=notes), values[:, 2] != 0
+    return replace(counts, labels=labels, files=files, notes=notes), values[:, 2] != 0
 
 
 def names_of(counts: Counts) -> pa.ChunkedArray:
@@ -51,12 +63,14 @@ def names_of(counts: Counts) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(counts.row_names(slice(i, i + _BATCH)), pa.string()) for i in starts])
 
 
-def _columns(place: Place, headings: list[str]) -> tuple[list[int], list[int]]:
+def _columns(name: str, headings: list[str]) -> tuple[list[int], list[int]]:
     """The columns that name a row, and those of x, y and in_tissue."""
     keys = [heading_key(heading) for heading in headings]
     axes = position_headings(headings[1:]) or position_headings(headings)
+    if axes is None and len(headings) == 3:
+        return [0], [1, 2]
     if axes is None:
-        raise InputError(f"{place}: has no columns of x and y; its columns are {examples(headings, 10)}")
+        raise InputError(f"{name}: has no columns of x and y; its columns are {examples(headings, 10)}")
     values = [len(headings) - 1 - headings[::-1].index(axis) for axis in axes]
     values += [keys.index("intissue")] if "intissue" in keys else []
     if "fov" in keys and "cell_ID" in headings:
@@ -74,11 +88,19 @@ def _parquet(place: Place) -> Positions:
     from pyarrow.parquet import ParquetFile
 
     with open_file(place) as file, ParquetFile(file) as parquet:
-        headings = parquet.schema_arrow.names
-        names, values = ([headings[i] for i in chosen] for chosen in _columns(place, headings))
+        # pandas stores its index last.
+        headings = sorted(parquet.schema_arrow.names, key=lambda name: not name.startswith("__index_level_"))
+        names, values = ([headings[i] for i in chosen] for chosen in _columns(place.name, headings))
         table = parquet.read(names[:1] + values, use_threads=False)
     numbers = np.column_stack([table[heading].cast(pa.float64()).to_numpy() for heading in values])
     return Positions(table[names[0]].cast(pa.string()), _padded(numbers))
+
+
+def _frame(source: Any) -> Positions:
+    frame = read_keyed(source)
+    _, columns = _columns(public_name(source), ["", *frame.columns])
+    values = frame.iloc[:, [column - 1 for column in columns]].to_numpy(np.float64)
+    return Positions(pa.chunked_array([pa.array(frame.index.to_numpy(), pa.string())]), _padded(values))
 
 
 def _text(place: Place) -> Positions:
@@ -89,7 +111,7 @@ def _text(place: Place) -> Positions:
         headings = [""] * (width - len(first.cells)) + first.cells
         if is_number(first.cells[-1]) and width in (3, 6):
             headings, rows = _VISIUM if width == 6 else ["barcode", "x", "y"], chain([first], rows)
-        keys, columns = _columns(place, headings)
+        keys, columns = _columns(place.name, headings)
         numbers = NumberReader(place.name, sheet.separator)
         names, parts = [], [np.empty((0, len(columns)))]
         while batch := list(islice(rows, _BATCH)):

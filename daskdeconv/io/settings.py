@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from daskdeconv.engine.settings import Settings
+from daskdeconv.engine.settings import Settings, Source
 
 
 class ReadSettings(Settings):
@@ -26,6 +26,9 @@ class ReadSettings(Settings):
         ge=1,
         le=100_000,
         description="Visium HD: bin width in micrometres. A size not on disk is merged from finer bins.",
+    )
+    coordinates: Source | None = Field(
+        default=None, description="A table of each spot's name, x and y. Default: the input's own."
     )
     off_tissue: bool = Field(default=False, description="Visium: keep the off-tissue spots of a raw matrix.")
     genes_in: Literal["rows", "columns"] | None = Field(

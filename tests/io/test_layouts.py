@@ -108,12 +108,12 @@ def test_labels_survive_and_missing_ones_are_minus_one(kit, tmp_path, form, dtyp
         assert list(levels) == list(same)
         assert [levels[code] if code >= 0 else None for code in [*first, *rest]] == types
         assert_array_equal(cells.numbers("nuclei", slice(2)), [3, np.nan])
-        with pytest.raises(InputError, match=r"no annotation column 'celltype'.*'cell_type'"):
-            cells.annotation("celltype", ALL)
+        with pytest.raises(InputError, match=r"no annotation column 'type'.*'cell_type'"):
+            cells.annotation("type", ALL)
 
 
 def test_labelled_cells_in_a_text_table(kit, tmp_path):
-    kit.frame().T.assign(cell_type=[0, 1] * 6).to_csv(tmp_path / "a.csv")
+    kit.frame().T.assign(**{"Cell Type": [0, 1] * 6}).to_csv(tmp_path / "a.csv")
     with open_reference(tmp_path / "a.csv") as cells:
         assert_array_equal(kit.dense(cells), kit.VALUES)
         assert list(cells.annotation("cell_type", ALL)[0]) == [0, 1] * 6
@@ -164,6 +164,15 @@ def test_slides_in_one_folder_keep_their_own_positions(kit, tmp_path):
     assert "several samples" in kit.refusal(tmp_path)
     assert_array_equal(kit.load(tmp_path / "B_matrix.mtx").xy, kit.XY * 2)
     assert np.isnan(kit.load(tmp_path / "C_matrix.mtx").xy).all()
+
+
+def test_coordinates_from_a_table_of_ones_own(kit, tmp_path):
+    table = pd.DataFrame(kit.XY, kit.SPOTS, ["across", "down"])[::-1]
+    table.to_csv(tmp_path / "xy.csv", sep=";", decimal=",")
+    table.to_parquet(tmp_path / "xy.parquet")
+    for source in (table, tmp_path / "xy.csv", tmp_path / "xy.parquet"):
+        assert_array_equal(kit.load(kit.frame(), coordinates=source).xy, kit.XY)
+    assert "names no spot" in kit.refusal(kit.frame(), coordinates=table.reset_index(drop=True))
 
 
 def test_bins_are_never_chosen_silently_and_merge_to_their_centres(kit, tmp_path):

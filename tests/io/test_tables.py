@@ -49,6 +49,7 @@ REFUSED = {
     "A,B\n1.5,2\n3,4\n": "no column of names",
     'gene,A,B\nX0,1,1\n"X1,1,2\nX2",3,4\nX3,1,1\n': "quotation mark",
     "#1.2\n3\t1\nName\tDescription\tA\nX1\tna\t1\n": "declares 3 rows",
+    "gene,cell_type,mean\nX1,T,1\nX1,B,2\nX2,T,3\nX2,B,4\n": "long form",
     "gene,A,B\n": "no row of numbers",
     "\n\n": "is empty",
 }

@@ -1,0 +1,83 @@
+"""Putting a result into the AnnData that it was computed from."""
+
+import json
+import logging
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from daskdeconv.errors import InputError
+from daskdeconv.io.names import as_text, examples
+from daskdeconv.io.results import flag_meanings, labels_of, load_result, row_dimension, values_of
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+log = logging.getLogger(__name__)
+
+
+def annotate(
+    adata: "AnnData", result: Any, key_added: str = "deconv", copy: bool = False
+) -> "AnnData | None":
+    """Add a result (a dataset or a path) to `adata`, in place unless `copy`. Rows are matched by name.
+
+    Variables by type go to `obsm["deconv_proportion"]` and so on, those with one value a row to `obs`,
+    with the largest type as `obs["deconv_dominant"]`, and labels and settings to `uns["deconv"]`.
+    """
+    dataset = load_result(result)
+    dim = row_dimension(dataset)
+    if "proportion" not in dataset:
+        raise InputError(f"a {dataset.attrs['kind']} result has no proportions to add")
+    found = _match(pd.Index(labels_of(dataset, dim)), pd.Index(as_text(adata.obs_names)))
+    adata = adata.copy() if copy else adata
+    unstructured: dict[str, Any] = {"attributes": json.dumps(dataset.attrs, default=str)}
+    for name, array in dataset.data_vars.items():
+        if dim not in array.dims or "gene" in array.dims or array.ndim > 2:
+            continue
+        key, values = f"{key_added}_{name}", values_of(array.transpose(dim, ...))
+        if array.ndim == 1:
+            adata.obs[key] = _column(values, flag_meanings(array), found)
+            continue
+        (other,) = set(array.dims) - {dim}
+        unstructured[str(other)] = labels = labels_of(dataset, other)
+        table = pd.DataFrame(values, columns=labels).reindex(found).set_axis(adata.obs_names)
+        table = table.astype(np.float32) if (found < 0).any() else table
+        # A DataFrame's columns are saved as keys, so such names would make the AnnData unwritable.
+        unsavable = [label for label in labels if "/" in label or label in (".", "..", "_index")]
+        adata.obsm[key] = table.to_numpy() if unsavable else table
+        if name == "proportion":
+            shares = table.to_numpy()
+            codes = np.where(np.isnan(shares).any(axis=1), -1, shares.argmax(axis=1))
+            adata.obs[f"{key_added}_dominant"] = pd.Categorical.from_codes(codes, labels)
+            if unsavable:
+                log.warning(
+                    "AnnData cannot save a column named %s, so obsm holds arrays, with names in uns[%r][%r]",
+                    *(examples(unsavable), key_added, other),
+                )
+    adata.uns[key_added] = unstructured
+    return adata if copy else None
+
+
+def _match(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
+    """For each of their rows, our row or -1."""
+    if len(ours) == len(theirs) and (ours == theirs).all():
+        return np.arange(len(ours))
+    if not ours.is_unique or not theirs.is_unique:
+        raise InputError("names repeat, so the AnnData must have the result's rows in the result's order")
+    found = ours.get_indexer(theirs)
+    if (found < 0).all():
+        raise InputError(
+            f"no names match: the result has {examples(ours)}; the AnnData has {examples(theirs)}"
+        )
+    return found
+
+
+def _column(values: np.ndarray, meanings: list[str], found: np.ndarray) -> Any:
+    if meanings:
+        return pd.Categorical.from_codes(np.where(found < 0, -1, values.astype(int)[found]), meanings)
+    if values.dtype.kind in "biuf":
+        return np.where(found < 0, np.nan, values[found]) if (found < 0).any() else values[found]
+    text = as_text(values)[found]
+    text[(found < 0) | (text == "")] = None
+    return pd.Categorical(text)

@@ -1,0 +1,37 @@
+"""Writing a result to a file that other programs read."""
+
+from typing import Any
+
+from daskdeconv.engine.outputs import staged_file
+from daskdeconv.engine.places import locate
+from daskdeconv.errors import InputError, RunError
+from daskdeconv.export.h5ad import write_h5ad
+from daskdeconv.export.tables import write_parquet, write_text
+from daskdeconv.io.files import is_path
+from daskdeconv.io.results import load_result
+
+_TEXT = (".csv", ".csv.gz", ".tsv", ".tsv.gz")
+
+
+def export(result: Any, out: Any, overwrite: bool = False, variable: str | None = None) -> None:
+    """Write a result (a dataset or a path) as CSV, TSV, Parquet or h5ad, according to the suffix of `out`.
+
+    A table has a row for each spot or sample or, given `variable`, holds that variable alone.
+    """
+    place = locate(out)
+    name = place.name.lower()
+    if not name.endswith((*_TEXT, ".parquet", ".h5ad")):
+        raise InputError(f"{place}: the name must end in .csv, .tsv (either with .gz), .parquet or .h5ad")
+    if variable and name.endswith(".h5ad"):
+        raise InputError(f"{place}: an h5ad holds every variable; --variable is for CSV and Parquet")
+    dataset = load_result(result)
+    with staged_file(place, overwrite, [result] if is_path(result) else []) as path:
+        try:
+            if name.endswith(".h5ad"):
+                write_h5ad(dataset, path)
+            elif name.endswith(".parquet"):
+                write_parquet(dataset, path, variable)
+            else:
+                write_text(dataset, path, variable)
+        except OSError as error:
+            raise RunError(f"{place}: could not be written: {error}") from None

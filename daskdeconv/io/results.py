@@ -1,0 +1,60 @@
+"""A finished result as the input of an export or a report."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from daskdeconv.engine.result import open_dataset
+from daskdeconv.errors import InputError
+from daskdeconv.io.files import is_path
+from daskdeconv.io.names import as_text
+
+BLOCK_VALUES = 2**22
+
+
+def load_result(result: Any) -> xr.Dataset:
+    """A path is opened lazily. A dataset may be a selection from a result."""
+    dataset = open_dataset(result) if is_path(result) else result
+    if not isinstance(dataset, xr.Dataset) or "kind" not in dataset.attrs:
+        raise InputError(f"the {type(result).__name__} is not a daskdeconv result")
+    if not dataset.attrs.get("complete"):
+        raise InputError("the result is unfinished; run the command that writes it again")
+    return dataset
+
+
+def row_dimension(dataset: xr.Dataset) -> str:
+    """What the result has one estimate for; genes, in a signature."""
+    for dim in {"spots": ["spot"], "tumor": ["sample"]}.get(dataset.attrs["kind"], ["gene"]):
+        if dim in dataset.dims:
+            return dim
+    raise InputError("the result has no spot or sample dimension; select with a list, as in isel(spot=[0])")
+
+
+def values_of(array: xr.DataArray) -> np.ndarray:
+    # The chunks are a few local reads, which a cluster that happens to be active would only slow.
+    return array.variable.to_base_variable().compute(scheduler="synchronous").to_numpy()
+
+
+def labels_of(dataset: xr.Dataset, dim: Any) -> np.ndarray:
+    return as_text(values_of(dataset[dim]))
+
+
+def flag_meanings(array: xr.DataArray) -> list[str]:
+    """The words for a status's values 0, 1, 2 and so on; none if it is not a status."""
+    return array.attrs.get("flag_meanings", "").split()
+
+
+def blocks(
+    dataset: xr.Dataset, names: Iterable[Any], dim: str
+) -> Iterator[tuple[slice, dict[Any, np.ndarray]]]:
+    """These variables, a bounded stretch of `dim` at a time, with `dim` as their first axis."""
+    arrays = {name: dataset[name].reset_coords(drop=True).transpose(dim, ...) for name in names}
+    length = dataset.sizes[dim]
+    # A name takes about as much memory as 20 numbers.
+    width = sum(a.size // max(1, length) * (1 if a.dtype.kind in "biuf" else 20) for a in arrays.values())
+    step = max(1, BLOCK_VALUES // max(1, width))
+    for start in range(0, length, step):
+        rows = slice(start, min(start + step, length))
+        yield rows, {name: values_of(array[rows]) for name, array in arrays.items()}

@@ -1,0 +1,104 @@
+"""Plots of a tumour result. Each takes a dataset or a path, and returns a matplotlib figure."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from daskdeconv.errors import InputError
+from daskdeconv.io.results import labels_of, load_result, values_of
+from daskdeconv.report import style
+from daskdeconv.report.style import label, new_axes
+
+TRACE, SCALE_PROFILE = "log_likelihood_trace", "scale_log_likelihood"
+_COLOURS = {"tumor": style.WARM, "normal1": style.ACCENT, "normal2": "#2f9e6e"}
+_MOST_NAMED = 60
+
+
+def plot_proportions(result: Any) -> Figure:
+    """The share of the tumour, and of each normal if there are two, with 95% intervals."""
+    dataset = _tumor_result(result, "proportion")
+    components, samples = list(labels_of(dataset, "component")), labels_of(dataset, "sample")
+    shares, lower, upper = (
+        values_of(dataset.get(name, dataset["proportion"]).transpose("component", "sample"))
+        for name in ("proportion", "proportion_lower", "proportion_upper")
+    )
+    order, named = np.argsort(shares[-1]), len(samples) <= _MOST_NAMED
+    figure, axes = new_axes(10.5, 4.2, x="" if named else "Samples, by tumour share", y="Share of the sample")
+    drawn = range(len(components)) if len(components) > 2 else [len(components) - 1]
+    many = len(samples) > 500
+    for index in drawn:
+        places = np.arange(len(samples)) + 0.2 * (index - 1) * (len(drawn) > 1)
+        options: Any = {"color": _COLOURS.get(components[index], style.MUTED), "rasterized": many}
+        axes.vlines(places, lower[index, order], upper[index, order], alpha=0.4, linewidth=1.5, **options)
+        axes.scatter(places, shares[index, order], 20 if named else 8, label=components[index], **options)
+    if named:
+        names = [label(name) for name in samples[order]]
+        axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=8)
+    axes.set(ylim=(-0.02, 1.02), xlim=(-0.7, len(samples) - 0.3))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color=style.FAINT, linewidth=0.5)
+    axes.set_axisbelow(True)
+    figure.legend(loc="outside upper left", ncols=3, frameon=False, fontsize=9)
+    return figure
+
+
+def plot_convergence(result: Any) -> Figure:
+    """How far below its best value the log-likelihood was after each iteration."""
+    trace = values_of(_tumor_result(result, TRACE)[TRACE]).astype(float)
+    trace = trace[np.isfinite(trace)]
+    figure, axes = new_axes(x="Iteration", y="Log-likelihood still to gain")
+    axes.plot(np.arange(1, len(trace) + 1), trace.max(initial=-np.inf) - trace, ".-", color=style.ACCENT)
+    axes.set_yscale("symlog", linthresh=0.01)
+    axes.set_ylim(bottom=-0.002)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def plot_scale_likelihood(result: Any) -> Figure:
+    """The log-likelihood as all tumour shares are scaled together, and the scale that was reported."""
+    dataset = _tumor_result(result, SCALE_PROFILE)
+    profile = dataset[SCALE_PROFILE]
+    means, values = values_of(dataset[profile.dims[0]]), values_of(profile).astype(float)
+    known = np.flatnonzero(np.isfinite(values))
+    known = known[np.argsort(means[known])]
+    figure, axes = new_axes(x="Mean tumour share of the cohort", y="Log-likelihood, from its best")
+    axes.plot(means[known], values[known] - values[known].max(initial=-np.inf), ".-", color=style.ACCENT)
+    shares = values_of(dataset["proportion"].transpose("component", ...))[-1]
+    if np.isfinite(shares).any():
+        axes.axvline(np.nanmean(shares), color=style.WARM, linewidth=1, label="reported")
+        axes.legend(frameon=False, fontsize=9)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
+
+
+def plot_tumor_against_normal(result: Any, normal: str = "normal1") -> Figure:
+    """Each gene's typical expression in the tumour against that in a normal, with the most changed named."""
+    dataset = _tumor_result(result, "proportion")
+    components = list(labels_of(dataset, "component"))
+    if normal not in components or not {"mu", "mean"} & set(dataset.data_vars):
+        raise InputError(f"the result has no gene parameters for {normal!r}")
+    levels = values_of(dataset["mu" if "mu" in dataset else "mean"].transpose("component", "gene"))
+    levels = levels if "mu" in dataset else np.log2(1 + levels)
+    x, y = levels[components.index(normal)], levels[-1]
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y, names = x[known], y[known], labels_of(dataset, "gene")[known]
+    figure, axes = new_axes(x=f"Expression in {normal} (log2)", y="Expression in the tumour (log2)")
+    style.scatter_about_diagonal(axes, x, y)
+    # Among faint genes, large ratios are mostly noise.
+    bright = np.flatnonzero(np.maximum(x, y) >= (np.median(np.maximum(x, y)) if len(x) else 0))
+    ranked = bright[np.argsort((y - x)[bright])]
+    changed = np.column_stack([ranked[::-1], ranked]).ravel()[:24]
+    style.name_points(axes, x[changed], y[changed], names[changed])
+    return figure
+
+
+def _tumor_result(result: Any, needed: str) -> xr.Dataset:
+    dataset = load_result(result)
+    if not {"sample", "component"} <= set(dataset.dims):
+        raise InputError("this needs the result of a tumor job, with its sample and component dimensions")
+    if needed not in dataset:
+        raise InputError(f"the result has no {needed}; a run from given proportions does not fit them")
+    return dataset
