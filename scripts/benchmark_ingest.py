@@ -62,13 +62,13 @@ def write_csc(path: Path, n_spots: int) -> Path:
     return path
 
 
-def measure(source: Path, out: Path) -> str:
-    script = "import sys; from daskdeconv.io.ingest import ingest; ingest(*sys.argv[1:])"
+def measure(command: str, source: Path, out: Path) -> str:
+    line = [sys.executable, "-m", "daskdeconv", command, str(source), "--out", str(out), "--quiet"]
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-c", script, source, out]) as process:
+    with subprocess.Popen(line) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"ingesting {source} failed")
+        sys.exit(f"{command} failed on {source}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     return f"{time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} CPU s, {peak:.2f} GB"
 
@@ -96,7 +96,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         for name, write in (("mtx", write_mtx), ("csc.h5ad", write_csc)):
             (work := Path(folder, "work")).mkdir()
-            print(f"{name}: {measure(write(work / name, n_spots), work / 'out.zarr')}", flush=True)
+            print(f"{name}: {measure('ingest', write(work / name, n_spots), work / 'out.zarr')}", flush=True)
             check(work / "out.zarr", n_spots)
             shutil.rmtree(work)
 

@@ -41,8 +41,8 @@ def annotate(
             continue
         (other,) = set(array.dims) - {dim}
         unstructured[str(other)] = labels = labels_of(dataset, other)
-        table = pd.DataFrame(values, columns=labels).reindex(found).set_axis(adata.obs_names)
-        table = table.astype(np.float32) if (found < 0).any() else table
+        columns = {label: _column(column, [], found) for label, column in zip(labels, values.T, strict=True)}
+        table = pd.DataFrame(columns, index=adata.obs_names)
         # A DataFrame's columns are saved as keys, so such names would make the AnnData unwritable.
         unsavable = [label for label in labels if "/" in label or label in (".", "..", "_index")]
         adata.obsm[key] = table.to_numpy() if unsavable else table

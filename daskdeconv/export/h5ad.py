@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from anndata.io import write_elem
 
+from daskdeconv.errors import InputError
 from daskdeconv.io.annotated import encoding
 from daskdeconv.io.names import as_text
 from daskdeconv.io.results import blocks, flag_meanings, labels_of, row_dimension, values_of
@@ -21,6 +22,8 @@ def write_h5ad(dataset: xr.Dataset, path: Path) -> None:
     """Labels become index entries and never keys, since a key cannot hold the slash of L2/3 IT."""
     rows = row_dimension(dataset)
     columns = "gene" if rows == "sample" else "cell_type"
+    if columns not in dataset.dims:
+        raise InputError(f"an h5ad needs the {columns} dimension; select with a list, or export a table")
     dataset = _split_components(dataset)
     slots: dict[frozenset[Any], str] = {
         frozenset([rows]): "obs",

@@ -34,13 +34,18 @@ def _render(dataset: xr.Dataset, name: str) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    pages.filters |= {"shown": _shown, "base_name": _base_name}
+    pages.filters |= {"shown": _shown, "base_name": _base_name, "sentence": _sentence}
     shown = [section for section in sections(dataset) if section.pictures]
     return pages.get_template("page.html").render(title=title, name=name, sections=shown, run=dataset.attrs)
 
 
 def _base_name(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
+
+
+def _sentence(note: str) -> str:
+    """With a capital, unless the note starts with a file's name."""
+    return (note[0].upper() + note[1:] if note.partition(" ")[0].isalpha() else note).removesuffix(".") + "."
 
 
 def _shown(value: Any) -> str:

@@ -35,7 +35,7 @@ class Picture:
 
 @dataclass
 class Section:
-    """`layout` is "maps" for many small pictures, "wide" for one to a row, and "pair" for two."""
+    """`layout` is "wide" or "pair" (one or two to a row), "maps" (many) or "beside" (one, then two)."""
 
     title: str
     text: str

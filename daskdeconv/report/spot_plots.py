@@ -14,6 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from daskdeconv.engine.settings import unknown_key
 from daskdeconv.errors import InputError
+from daskdeconv.io.results import labels_of, values_of
 from daskdeconv.report import style
 from daskdeconv.report.maps import Map, dominant_map, misfit_map, type_colours, type_map
 from daskdeconv.report.overview import MOST_SLIDES, Overview
@@ -84,11 +85,24 @@ def plot_lack_of_fit(result: Any) -> Figure:
     """A histogram of the spots' lack of fit."""
     values = Overview.of(result).sample("lack_of_fit").astype(float)
     values = values[np.isfinite(values)]
-    figure, axes = new_axes(x="Lack of fit", y="Share of spots")
+    figure, axes = new_axes(height=2.8, x="Lack of fit", y="Share of spots")
     if len(values):
         values = np.minimum(values, np.quantile(values, 0.999))
         axes.hist(values.round(6), 50, weights=np.full(len(values), 1 / len(values)), color=style.ACCENT)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def plot_unexplained_genes(result: Any) -> Figure:
+    """The genes that add most to the spots' lack of fit."""
+    dataset = Overview.of(result).dataset
+    parts = np.nan_to_num(values_of(dataset["gene_residual"]))
+    worst = np.argsort(-parts, kind="stable")[: min(12, np.count_nonzero(parts > 0))]
+    figure, axes = new_axes(height=2.8, x="The gene's part of the mean lack of fit")
+    axes.barh(range(len(worst)), parts[worst], color=style.WARM, height=0.7)
+    axes.set_yticks(range(len(worst)), [label(name) for name in labels_of(dataset, "gene")[worst]])
+    axes.invert_yaxis()
+    axes.locator_params("x", nbins=5)
     return figure
 
 
@@ -107,27 +121,25 @@ def plot_gene_fit(result: Any) -> Figure:
 
 
 def plot_type_similarity(result: Any) -> Figure:
-    """The correlation of the types' profiles, with alike types side by side."""
+    """How alike the types' profiles are, with alike types side by side."""
     from scipy.cluster import hierarchy
 
     overview = Overview.of(result)
     chosen = overview.order[:MOST_TYPES]
-    (profiles,) = overview.on_fitted_genes("profile")
-    # The square root gives counts about equal noise, so that a few abundant genes do not decide.
-    roots = np.sqrt(np.nan_to_num(profiles[:, chosen].astype(float)))
-    roots -= roots.mean(axis=0)
-    roots /= np.maximum(np.linalg.norm(roots, axis=0), 1e-300)
-    order = hierarchy.leaves_list(hierarchy.linkage(roots.T, "average")) if len(chosen) > 1 else [0]
+    others = list(labels_of(overview.dataset, "other_type"))
+    similarity = values_of(overview.dataset["type_similarity"].transpose("cell_type", ...))
+    similarity = np.nan_to_num(similarity[np.ix_(chosen, [others.index(t) for t in overview.types[chosen]])])
+    distances = (1 - similarity[np.triu_indices(len(chosen), 1)]).clip(0)
+    order = hierarchy.leaves_list(hierarchy.linkage(distances, "average")) if len(chosen) > 1 else [0]
     names = [label(name) for name in overview.types[chosen][order]]
     side = float(np.clip(2.6 + 0.14 * len(names), 4.2, 12))
     figure, axes = new_axes(side + 0.8, side)
-    similarity = (roots.T @ roots)[np.ix_(order, order)]
-    image = axes.imshow(similarity, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    image = axes.imshow(similarity[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="none")
     size = 8 if len(names) <= 40 else 6
     axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=size)
     axes.set_yticks(range(len(names)), names, fontsize=size)
     axes.spines[:].set_visible(False)
-    figure.colorbar(image, shrink=0.6, label="Correlation of profiles").outline.set_visible(False)
+    figure.colorbar(image, shrink=0.6, label="Similarity of profiles").outline.set_visible(False)
     return figure
 
 

@@ -17,13 +17,16 @@ def spot_sections(dataset: xr.Dataset) -> list[Section]:
     several = len(overview.slides) > 1
     caption = _of_types(overview, plots.MOST_TYPES) + "Dots are single slides." * several
     composition = [chart("Composition", plots.plot_composition, overview, caption)]
-    misfit = [chart("Lack of fit, all spots", plots.plot_lack_of_fit, overview)]
+    misfit = [chart("How much, over all spots", plots.plot_lack_of_fit, overview)]
+    if "gene_residual" in present:
+        misfit.append(chart("From which genes", plots.plot_unexplained_genes, overview))
     text = "Shares are of a spot's transcripts, so types rich in RNA weigh more than their number of cells."
     maps = []
     if raster := overview.raster:
         caption = "The type with the largest share, which may be well under half."
         composition.insert(0, map_picture(dominant_map(overview), raster, _MAP_BYTES, caption=caption))
         misfit.insert(0, map_picture(misfit_map(overview), raster, _MAP_BYTES))
+        misfit[0].title = "Where"
         maps = [_type_maps(overview)]
         if len(raster.tiles) < len(overview.slides):
             text += f" The maps show {len(raster.tiles)} of {len(overview.slides):,} slides."
@@ -31,9 +34,9 @@ def spot_sections(dataset: xr.Dataset) -> list[Section]:
         text += " The input has no coordinates, so there are no maps."
     reference: list[Picture] = []
     if {"observed_share", "fitted_share"} <= present:
-        caption = "Genes far above the line may come from a missing type, or from the platform."
+        caption = "The fit includes any platform factors. Genes far above the line hint at a missing type."
         reference.append(chart("Observed against fitted genes", plots.plot_gene_fit, overview, caption))
-    if "profile" in present:
+    if "type_similarity" in present:
         caption = (
             _of_types(overview, plots.MOST_TYPES)
             + "Of very similar types, trust the sum more than the split."
@@ -47,6 +50,7 @@ def spot_sections(dataset: xr.Dataset) -> list[Section]:
             "Higher values mark spots with more of some genes than any mixture of the reference's types "
             "would give. A patch of them suggests a type or state that the reference lacks.",
             misfit,
+            "beside" if raster else "pair",
         ),
         Section("The reference", "", reference, "pair" if len(overview.types) <= 24 else "wide"),
     ]

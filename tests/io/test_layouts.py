@@ -13,7 +13,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from daskdeconv.errors import InputError
+from daskdeconv import InputError, deconvolve_spots
 from daskdeconv.io import matrices, regroup
 from daskdeconv.io.open import open_counts, open_reference
 
@@ -203,3 +203,10 @@ def test_fingerprints_follow_the_content(kit, tmp_path):
     assert len({fingerprint(data) for data in changed}) == 4
     assert len({fingerprint(kit.save(data, tmp_path / "a.zarr")) for data in changed}) == 4
     assert fingerprint(kit.visium(tmp_path / "one")) == fingerprint(kit.visium(tmp_path / "two"))
+
+
+def test_every_layout_gives_the_same_proportions(kit, layout):
+    profiles = pd.DataFrame({"a": np.arange(1.0, 8), "b": np.arange(7.0, 0, -1) ** 2}, kit.GENES)
+    found, expected = (deconvolve_spots(source, profiles) for source in (layout.source, kit.annotated()))
+    assert np.isfinite(expected["proportion"]).any()
+    assert_allclose(found["proportion"], expected["proportion"], atol=1e-5)

@@ -1,0 +1,139 @@
+import json
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from daskdeconv import InputError, deconvolve_spots, make_signature, open_dataset
+from daskdeconv.export import files
+from daskdeconv.export.annotate import annotate
+from daskdeconv.export.files import export
+from daskdeconv.io import results
+from daskdeconv.simulate.spots import simulate_slide
+
+TYPES = ["L2/3 IT", "CD4+ T", "NA", "0", '=HYPERLINK("x")']
+FIRST_SPOTS = ["empty", "=1+1", "@cell", "-5", 'a,"b"\nc']
+
+
+@pytest.fixture(scope="module")
+def slide():
+    slide = simulate_slide(60, 200, 5)
+    slide.reference.obs["cell_type"] = slide.reference.obs["cell_type"].cat.rename_categories(TYPES)
+    slide.spots.obs_names = [*FIRST_SPOTS, *slide.spots.obs_names[5:]]
+    slide.spots.obs["section"] = ["a", "b"] * 30
+    slide.spots.X.data[: slide.spots.X.indptr[1]] = 0
+    return slide
+
+
+@pytest.fixture(scope="module")
+def stored(slide, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "result.zarr"
+    deconvolve_spots(slide.spots, slide.reference, out=path, max_types=2, sample_key="section")
+    return path
+
+
+@pytest.fixture(scope="module")
+def result(stored):
+    return open_dataset(stored).compute()
+
+
+@pytest.fixture(autouse=True)
+def _several_blocks(monkeypatch):
+    monkeypatch.setattr(results, "BLOCK_VALUES", 1000)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz"])
+def test_text_keeps_names_and_disarms_formulas(stored, result, tmp_path, name):
+    export(stored, tmp_path / name)
+    separator = "," if name == "a.csv" else "\t"
+    table = pd.read_csv(tmp_path / name, sep=separator, index_col=0, keep_default_na=False, na_values="")
+    assert list(table.index[:5]) == ["empty", "'=1+1", "'@cell", "-5", 'a,"b"\nc']
+    assert_allclose(table[[*TYPES[:4], f"'{TYPES[4]}"]], result["proportion"].sel(cell_type=TYPES), rtol=1e-6)
+    assert_allclose(table["cell_fraction:NA"], result["cell_fraction"].sel(cell_type="NA"), rtol=1e-6)
+    assert list(table["status"][:2]) == ["no_counts", "fitted"]
+    assert f"'{TYPES[4]}" in set(table["chosen_type:1"])
+    assert not [cell for cell in [*table, *table.to_numpy().ravel()] if str(cell).startswith("=")]
+
+
+def test_parquet_is_exact(result, tmp_path):
+    export(result, tmp_path / "a.parquet")
+    table = pd.read_parquet(tmp_path / "a.parquet")
+    assert list(table["spot"][:5]) == FIRST_SPOTS
+    assert_array_equal(table[TYPES], result["proportion"].sel(cell_type=TYPES))
+    assert_array_equal(table["y"], result["y"])
+
+
+def test_one_variable(result, tmp_path):
+    export(result, tmp_path / "a.parquet", variable="cell_fraction")
+    assert set(pd.read_parquet(tmp_path / "a.parquet")) == {"spot", *TYPES}
+    export(result, tmp_path / "b.parquet", variable="profile")
+    profiles = pd.read_parquet(tmp_path / "b.parquet")
+    assert_array_equal(profiles["b:L2/3 IT"], result["profile"].sel(sample="b", cell_type="L2/3 IT"))
+    with pytest.raises(InputError, match="did you mean 'proportion'"):
+        export(result, tmp_path / "c.csv", variable="proportions")
+
+
+def test_a_type_named_like_a_column_prefixes_them_all(result, tmp_path):
+    export(result.assign_coords(cell_type=["x", "status", "c", "d", "e"]), tmp_path / "a.parquet")
+    assert {"x", "proportion:x", "proportion:c"} <= set(pd.read_parquet(tmp_path / "a.parquet"))
+
+
+def test_h5ad(stored, result, tmp_path):
+    export(stored, tmp_path / "a.h5ad")
+    data = anndata.read_h5ad(tmp_path / "a.h5ad")
+    assert (list(data.obs_names[:5]), list(data.var_names)) == (FIRST_SPOTS, list(result["cell_type"].values))
+    assert_array_equal(data.X, result["proportion"])
+    assert_array_equal(data.layers["cell_fraction"], result["cell_fraction"])
+    assert_array_equal(data.obsm["spatial"][:, 1], result["y"])
+    assert_array_equal(data.obsm["chosen_type"], result["chosen_type"])
+    assert_array_equal(data.uns["daskdeconv"]["gene_used"], result["gene_used"])
+    assert list(data.obs["status"][:2]) == ["no_counts", "fitted"]
+    assert json.loads(data.uns["daskdeconv"]["attributes"])["settings"]["max_types"] == 2
+
+
+def test_a_signature_exports_as_genes_by_types(slide, tmp_path):
+    make_signature(slide.reference, out=tmp_path / "s.zarr")
+    export(tmp_path / "s.zarr", tmp_path / "s.parquet")
+    export(tmp_path / "s.zarr", tmp_path / "s.h5ad")
+    assert len(pd.read_parquet(tmp_path / "s.parquet")) == 200
+    assert anndata.read_h5ad(tmp_path / "s.h5ad").X.shape == (200, 5)
+
+
+def test_an_old_file_survives_a_refusal_and_a_failure(result, tmp_path, monkeypatch):
+    def fail(dataset, path, variable):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    (out := tmp_path / "a.csv").write_text("old")
+    with pytest.raises(InputError, match="--overwrite"):
+        export(result, out)
+    with pytest.raises(InputError, match="must end in"):
+        export(result, tmp_path / "a.xlsx")
+    monkeypatch.setattr(files, "write_text", fail)
+    with pytest.raises(RuntimeError, match="No space"):
+        export(result, out, overwrite=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_annotate_matches_rows_by_name(slide, result):
+    data = slide.spots[[7, 0, 30, 9]].copy()
+    data.obs_names = [*data.obs_names[:3], "other"]
+    assert annotate(data, result.assign_coords(cell_type=list("abcde"))) is None
+    shares = result["proportion"].to_numpy()
+    assert_array_equal(data.obsm["deconv_proportion"][list("abcde")][:3], shares[[7, 0, 30]])
+    assert data.obsm["deconv_proportion"].loc["other"].isna().all()
+    assert list(data.obs["deconv_dominant"].cat.codes) == [shares[7].argmax(), -1, shares[30].argmax(), -1]
+    assert list(data.obs["deconv_status"].cat.codes) == [0, 1, 0, -1]
+    with pytest.raises(InputError, match="no names match"):
+        annotate(data[3:].copy(), result)
+
+
+@pytest.mark.filterwarnings("ignore:::anndata")
+def test_an_annotated_object_can_be_saved_whatever_the_names(slide, stored, result, tmp_path):
+    annotate(slide.spots, stored, copy=True).write_h5ad(tmp_path / "a.h5ad")
+    data = anndata.read_h5ad(tmp_path / "a.h5ad")
+    assert "deconv" not in slide.spots.uns
+    assert list(data.uns["deconv"]["cell_type"]) == list(result["cell_type"].values)
+    assert_array_equal(np.asarray(data.obsm["deconv_proportion"]), result["proportion"])
