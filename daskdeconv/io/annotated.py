@@ -35,7 +35,7 @@ class StoredFrame(Mapping[str, Column]):
             raise InputError(f"{tree.place}: has no {key} group; if it is old, save it again with anndata")
         self.tree, self.key = tree, key
         order = tree.attr(key, "column-order")
-        self.headings = list(as_text(order if order is not None else ()))
+        self.headings = list(as_text([order] if isinstance(order, str) else () if order is None else order))
         self.opened: dict[str, Column] = {}
 
     def __iter__(self) -> Iterator[str]:

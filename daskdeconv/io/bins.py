@@ -19,8 +19,6 @@ def merge_bins(counts: Counts, size: int) -> Counts:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from daskdeconv.io.positions import names_of
-
     first = counts.row_names(slice(0, 1))[0]
     if not (parsed := re.fullmatch(_BIN, first)):
         raise InputError(
@@ -34,8 +32,8 @@ def merge_bins(counts: Counts, size: int) -> Counts:
             f"{counts.name}: bins of {fine} um cannot be merged into {size} um; choose a multiple"
         )
     places = []
-    for names in names_of(counts).chunks:
-        parts = pc.extract_regex(names, f"^{_BIN}$")
+    for names in counts.name_batches():
+        parts = pc.extract_regex(pa.array(names, pa.string()), f"^{_BIN}$")
         same = [pc.all(pc.equal(parts.field(key), parsed[key])).as_py() for key in ("size", "slide")]
         if parts.null_count or not all(same):
             raise InputError(f"{counts.name}: only the bins of one slide and one size can be merged")
@@ -43,6 +41,7 @@ def merge_bins(counts: Counts, size: int) -> Counts:
             np.column_stack([parts.field(k).cast(pa.int32()).to_numpy() for k in ("row", "column")])
         )
     grid, factor = np.concatenate(places), size // fine
+    del places
     keys, row_map = np.unique(
         (grid[:, 0] // factor).astype(np.int64) << 32 | grid[:, 1] // factor, return_inverse=True
     )

@@ -101,6 +101,9 @@ class Counts:
         with reading(self.name):
             return self.labels.names.text(rows)
 
+    def name_batches(self) -> Iterator[np.ndarray]:
+        return (self.row_names(slice(start, start + 2**16)) for start in range(0, self.n_rows, 2**16))
+
     def coordinates(self, rows: slice) -> np.ndarray:
         if self.labels.positions is None:
             return np.full((len(range(self.n_rows)[rows]), 2), np.nan)

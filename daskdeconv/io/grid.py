@@ -11,7 +11,16 @@ import numpy as np
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import position_headings
 from daskdeconv.io.header import find_header, is_comment
-from daskdeconv.io.names import as_text, examples, heading_key, heads_genes, heads_spots, is_heading, repeated
+from daskdeconv.io.names import (
+    as_text,
+    examples,
+    gene_likeness,
+    heading_key,
+    heads_genes,
+    heads_spots,
+    is_heading,
+    repeated,
+)
 from daskdeconv.io.numbers import NumberReader, is_missing, is_number
 from daskdeconv.io.sheets import Row, Sheet
 
@@ -61,10 +70,11 @@ def split_columns(
         key = named[0]
     elif free and not textual[0] and not keys[0] and headings[free[0]] not in also:
         key = free[0]
+    spots = heads_spots(headings[key]) or gene_likeness(as_text(headings)) > 0
     wanted = {heading_key(heading) for heading in also}
     others = {
         *(h for h in headings if heading_key(h) in wanted),
-        *((position_headings(headings) or ()) if heads_spots(headings[key]) else ()),
+        *((position_headings(headings) or ()) if spots else ()),
     }
     labels = [
         i
@@ -92,7 +102,7 @@ def sheet_grid(sheet: Sheet, sample: str, also: Iterable[str] = ()) -> Grid:
         headings: list[str] | None = head[2].cells
         body = head[3 + sizes[3] :]
     else:
-        kept = [row for row in head if not is_summary(row.cells[0])]
+        kept = [row for row in head if not is_summary(row.cells[0]) and not is_comment(row, 0)]
         headings, body = find_header(sheet.name, kept)
         body = [row for row in head if body and row.line >= body[0].line] + [
             row for row in head if body and row.line < body[0].line and is_summary(row.cells[0])
@@ -152,9 +162,9 @@ def _full_rows(
                 f"{grid.name}: a quotation mark before line {row.line} is never closed on its line"
             )
         line = row.line
+        if is_comment(row, width):
+            continue
         if len(cells) != width:
-            if is_comment(row, width):
-                continue
             if n_rows and len(cells) == 1 and len(cells[0].split()) > 2:
                 footer = footer or row
                 continue

@@ -49,6 +49,8 @@ class Hdf5Tree:
 
     def attr(self, key: str, name: str) -> Any:
         value = self.file[key or "/"].attrs.get(name)
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.item()  # R has no scalars
         return cell_text(value) if isinstance(value, bytes) else value
 
     def array(self, key: str, whole: bool = True) -> "Hdf5Array":

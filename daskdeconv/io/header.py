@@ -16,7 +16,8 @@ class Header(NamedTuple):
 
 
 def is_comment(row: Row, width: int) -> bool:
-    return row.cells[0].startswith(("#", "!")) and len(row.cells) < width
+    """A header can start with #, so those must be short. GEO's series matrices mark theirs with !."""
+    return row.cells[0][:1] == "!" or (row.cells[0][:1] == "#" and len(row.cells) < width)
 
 
 def find_header(name: str, rows: list[Row]) -> Header:

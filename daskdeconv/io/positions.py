@@ -1,13 +1,13 @@
 """Files of spot and cell positions, joined to counts by name."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+import xxhash
 
 from daskdeconv.engine.places import Place, public_name
 from daskdeconv.errors import InputError
@@ -17,7 +17,7 @@ from daskdeconv.io.dense import cosmx_names
 from daskdeconv.io.files import find_input, is_path, open_file, suffix_of
 from daskdeconv.io.limits import reading
 from daskdeconv.io.lists import read_keyed
-from daskdeconv.io.names import examples, heading_key
+from daskdeconv.io.names import as_text, examples, heading_key
 from daskdeconv.io.numbers import NumberReader, is_number
 from daskdeconv.io.sheets import open_sheet
 
@@ -25,42 +25,45 @@ _VISIUM = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres
 _BATCH = 2**16
 
 
-class Positions(NamedTuple):
-    """`values` has x, y and in_tissue (1 where the file does not say) for each of `names`."""
-
-    names: pa.ChunkedArray
-    values: np.ndarray
+# Names, and for each its x, y and, if the file says, whether it is on tissue.
+Batches = Iterator[tuple[Any, np.ndarray]]
 
 
 def with_positions(counts: Counts, source: Any, required: bool) -> tuple[Counts, np.ndarray]:
     """The counts with coordinates, NaN for spots that have none, and whether each spot is on tissue."""
-    place = find_input(source)[0] if is_path(source) else None
-    name = public_name(source)
+    place, name = find_input(source)[0] if is_path(source) else None, public_name(source)
+    # A Visium HD slide has ten million names, so the join holds only their digests.
+    known, rows = np.unique(np.concatenate([*map(_digests, counts.name_batches())]), return_inverse=True)
+    positions, on_tissue = np.full((len(known), 2), np.nan), np.ones(len(known), bool)
+    read = {".parquet": _parquet, ".geojson": _geojson}.get(suffix_of(place), _text) if place else _frame
+    first_names: list[str] = []
     with reading(name):
-        if place:
-            positions = {".parquet": _parquet, ".geojson": _geojson}.get(suffix_of(place), _text)(place)
-        else:
-            positions = _frame(source)
-    names = names_of(counts)
-    found = pc.index_in(names, value_set=positions.names).fill_null(-1).to_numpy()
-    values = np.append(positions.values, [[np.nan, np.nan, 1]], axis=0)[found]
-    n_absent = int((found < 0).sum())
-    note = f"{n_absent:,} of {counts.n_rows:,} spots or cells have no position in {name}"
+        for names, values in read(place or source):
+            first_names = first_names or list(names[:6])
+            keys = _digests(names)
+            order = np.argsort(keys)  # sorted keys are found several times faster
+            keys, values = keys[order], values[order]
+            slots = np.searchsorted(known, keys).clip(max=len(known) - 1)
+            found = known[slots] == keys
+            positions[slots[found]] = values[found, :2]
+            on_tissue[slots[found]] = values[found, 2:].all(axis=1)
+    positions = positions[rows]
+    n_absent = int(np.isnan(positions).any(axis=1).sum())
     if required and n_absent == counts.n_rows:
         raise InputError(
-            f"{name}: names no spot of {counts.name}; it has {examples(positions.names[:6].to_pylist())}, "
-            f"and the counts have {examples(names[:6].to_pylist())}"
+            f"{name}: names no spot of {counts.name}; it has {examples(first_names)}, "
+            f"and the counts have {examples(counts.row_names(slice(6)))}"
         )
+    if required and len(known) < counts.n_rows:
+        raise InputError(f"{counts.name}: spots' names repeat, so {name} cannot be joined to them by name")
+    notes = [f"{n_absent:,} of {counts.n_rows:,} spots or cells have no position in {name}"] * bool(n_absent)
+    labels = counts.labels if n_absent == counts.n_rows else replace(counts.labels, positions=positions)
     files = [*counts.files, place] if place and counts.files else counts.files
-    labels = counts.labels if n_absent == counts.n_rows else replace(counts.labels, positions=values[:, :2])
-    notes = [*counts.notes, note] if n_absent else counts.notes
-    return replace(counts, labels=labels, files=files, notes=notes), values[:, 2] != 0
+    return replace(counts, labels=labels, files=files, notes=counts.notes + notes), on_tissue[rows]
 
 
-def names_of(counts: Counts) -> pa.ChunkedArray:
-    """Every row's name, in a third of the memory that Python strings take."""
-    starts = range(0, counts.n_rows, _BATCH)
-    return pa.chunked_array([pa.array(counts.row_names(slice(i, i + _BATCH)), pa.string()) for i in starts])
+def _digests(names: Any) -> np.ndarray:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, names)), np.uint64, len(names))
 
 
 def _columns(name: str, headings: list[str]) -> tuple[list[int], list[int]]:
@@ -80,40 +83,35 @@ def _columns(name: str, headings: list[str]) -> tuple[list[int], list[int]]:
     ], values
 
 
-def _padded(values: np.ndarray) -> np.ndarray:
-    return np.pad(values, ((0, 0), (0, 3 - values.shape[1])), constant_values=1)
-
-
-def _parquet(place: Place) -> Positions:
+def _parquet(place: Place) -> Batches:
     from pyarrow.parquet import ParquetFile
 
     with open_file(place) as file, ParquetFile(file) as parquet:
         # pandas stores its index last.
         headings = sorted(parquet.schema_arrow.names, key=lambda name: not name.startswith("__index_level_"))
         names, values = ([headings[i] for i in chosen] for chosen in _columns(place.name, headings))
-        table = parquet.read(names[:1] + values, use_threads=False)
-    numbers = np.column_stack([table[heading].cast(pa.float64()).to_numpy() for heading in values])
-    return Positions(table[names[0]].cast(pa.string()), _padded(numbers))
+        for batch in parquet.iter_batches(_BATCH, columns=names[:1] + values, use_threads=False):
+            numbers = [batch[heading].cast("float64").to_numpy(zero_copy_only=False) for heading in values]
+            yield as_text(batch[names[0]].to_numpy(zero_copy_only=False)), np.column_stack(numbers)
 
 
-def _frame(source: Any) -> Positions:
+def _frame(source: Any) -> Batches:
     frame = read_keyed(source)
     _, columns = _columns(public_name(source), ["", *frame.columns])
     values = frame.iloc[:, [column - 1 for column in columns]].to_numpy(np.float64)
-    return Positions(pa.chunked_array([pa.array(frame.index.to_numpy(), pa.string())]), _padded(values))
+    yield frame.index, values
 
 
-def _text(place: Place) -> Positions:
+def _text(place: Place) -> Batches:
     with open_sheet(place) as sheet:
         width = sheet.width
         rows = chain((row for row in sheet.head if len(row.cells) >= min(3, width - 1)), sheet.rest)
-        first = next(rows)
+        first = next(rows, sheet.head[0])
         headings = [""] * (width - len(first.cells)) + first.cells
         if is_number(first.cells[-1]) and width in (3, 6):
             headings, rows = _VISIUM if width == 6 else ["barcode", "x", "y"], chain([first], rows)
         keys, columns = _columns(place.name, headings)
         numbers = NumberReader(place.name, sheet.separator)
-        names, parts = [], [np.empty((0, len(columns)))]
         while batch := list(islice(rows, _BATCH)):
             if short := next((row for row in batch if row.span <= max(keys + columns)), None):
                 raise InputError(f"{place}: line {short.line} has too few fields; the file may be cut short")
@@ -122,12 +120,10 @@ def _text(place: Place) -> Positions:
             if bad:
                 raise InputError(f"{place}: line {batch[bad[0]].line} has a position that is not a number")
             labels = [np.array([row[i].strip() for row in cells], dtype=object) for i in keys]
-            names.append(pa.array(cosmx_names(*labels) if len(keys) > 1 else labels[0], pa.string()))
-            parts.append(values)
-    return Positions(pa.chunked_array(names, pa.string()), _padded(np.concatenate(parts)))
+            yield cosmx_names(*labels) if len(keys) > 1 else labels[0], values
 
 
-def _geojson(place: Place) -> Positions:
+def _geojson(place: Place) -> Batches:
     """Space Ranger's cell outlines. Each shrinks to its centre as it is parsed."""
 
     def shrink(item: dict[str, Any]) -> Any:
@@ -135,13 +131,12 @@ def _geojson(place: Place) -> Positions:
             outline = item["coordinates"][0]
             return _centre(np.array(outline if item["type"] == "Polygon" else outline[0], dtype=float))
         if item.get("type") == "Feature":
-            return f"cellid_{int(item['properties']['cell_id']):09d}-1", (*item["geometry"], 1)
+            return f"cellid_{int(item['properties']['cell_id']):09d}-1", item["geometry"]
         return item
 
     with open_file(place, "rt") as file:
         cells = json.load(file, object_hook=shrink)["features"]
-    names = pa.chunked_array([pa.array([name for name, _ in cells], pa.string())])
-    return Positions(names, np.array([centre for _, centre in cells], dtype=float).reshape(-1, 3))
+    yield [name for name, _ in cells], np.array([centre for _, centre in cells], dtype=float).reshape(-1, 2)
 
 
 def _centre(outline: np.ndarray) -> list[float]:

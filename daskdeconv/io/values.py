@@ -30,14 +30,17 @@ def scale_of(counts: Counts) -> str:
             unlogged = [base**row - 1 for row in rows]
             if _lattice_misfit(unlogged) < min(0.01, linear_misfit / 2):
                 return "log"
-            if _share_a_total(unlogged) and not _share_a_total(rows):
+            if (
+                _spread_of_totals(unlogged) < min(0.02, _spread_of_totals(rows) / 3)
+                and _spread_of_totals(rows) > 1e-3
+            ):
                 return "log"
-    return "normalised" if _share_a_total(rows) else "fractional"
+    return "normalised" if _spread_of_totals(rows) < 1e-3 else "fractional"
 
 
-def _share_a_total(rows: list[np.ndarray]) -> bool:
+def _spread_of_totals(rows: list[np.ndarray]) -> float:
     totals = np.array([row.sum() for row in rows])
-    return len(totals) > 2 and bool(np.ptp(totals) < 1e-3 * totals.mean())
+    return float(np.ptp(totals) / totals.mean()) if len(totals) > 2 and totals.any() else np.inf
 
 
 def _lattice_misfit(rows: list[np.ndarray]) -> float:

@@ -21,6 +21,7 @@ from daskdeconv.report.overview import MOST_SLIDES, Overview
 from daskdeconv.report.style import label, new_axes, new_figure
 
 MOST_TYPES = 100
+MOST_BARS = 30
 
 
 def plot_type_maps(result: Any, types: Sequence[str] | None = None, variable: str = "proportion") -> Figure:
@@ -55,10 +56,10 @@ def plot_lack_of_fit_map(result: Any) -> Figure:
     return figure
 
 
-def plot_composition(result: Any) -> Figure:
-    """Each type's mean share of a spot's transcripts, with a dot for each slide if there are several."""
+def plot_composition(result: Any, most: int = MOST_BARS) -> Figure:
+    """The mean proportions of the `most` most abundant types, with a dot for each of several slides."""
     overview = Overview.of(result)
-    order, totals = overview.order[:MOST_TYPES], overview.totals
+    order, totals = overview.order[:most], overview.totals
     figure, axes = new_axes(5.2, 0.9 + max(1.2, 0.22 * len(order)), x="Mean share of a spot's transcripts")
     places, shares = np.arange(len(order)), overview.mean_shares[order]
     axes.barh(places, shares, color=list(type_colours(overview)[order]), height=0.75)
@@ -130,7 +131,9 @@ def plot_type_similarity(result: Any) -> Figure:
     similarity = values_of(overview.dataset["type_similarity"].transpose("cell_type", ...))
     similarity = np.nan_to_num(similarity[np.ix_(chosen, [others.index(t) for t in overview.types[chosen]])])
     distances = (1 - similarity[np.triu_indices(len(chosen), 1)]).clip(0)
-    order = hierarchy.leaves_list(hierarchy.linkage(distances, "average")) if len(chosen) > 1 else [0]
+    order = np.zeros(1, int)
+    if len(chosen) > 1:
+        order = hierarchy.leaves_list(hierarchy.linkage(distances, "average"))
     names = [label(name) for name in overview.types[chosen][order]]
     side = float(np.clip(2.6 + 0.14 * len(names), 4.2, 12))
     figure, axes = new_axes(side + 0.8, side)

@@ -15,7 +15,7 @@ def spot_sections(dataset: xr.Dataset) -> list[Section]:
     overview = Overview(dataset)
     present = set(dataset.variables)
     several = len(overview.slides) > 1
-    caption = _of_types(overview, plots.MOST_TYPES) + "Dots are single slides." * several
+    caption = _of_types(overview, plots.MOST_BARS) + "Dots are single slides." * several
     composition = [chart("Composition", plots.plot_composition, overview, caption)]
     misfit = [chart("How much, over all spots", plots.plot_lack_of_fit, overview)]
     if "gene_residual" in present:

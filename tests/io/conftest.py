@@ -216,6 +216,7 @@ WITH_POSITIONS = {
     "xenium integers": lambda p: xenium(p, list(range(12))),
     "xenium strings": lambda p: xenium(p, SPOTS, parquet=False),
     "xenium bytes": lambda p: xenium(p, [name.encode() for name in SPOTS]),
+    "spots in rows": lambda p: write(p / "a.csv", frame().T.assign(x=XY[:, 0], y=XY[:, 1]).to_csv()),
     "slide-seq": slideseq,
     "cosmx": cosmx,
     "merscope": merscope,

@@ -30,6 +30,8 @@ SAME = {
     "featureCounts": '# Program:featureCounts v2.0.1; Command:"featureCounts" "-a" "x.gtf"\n'
     "Geneid\tChr\tStart\tEnd\tStrand\tLength\tS1\tS 2\n"
     "ACTB\t7;7\t10;50\t20;70\t-;-\t32\t1520.5\t3\nVIM\t10\t5\t9\t+\t5\t0\t12\n",
+    "GEO": '!Series_title\t"A study"\n!Sample_channel_count\t"1"\t"1"\n!series_matrix_table_begin\n'
+    '"ID_REF"\t"S1"\t"S 2"\n"ACTB"\t1520.5\t3\n"VIM"\t0\t12\n!series_matrix_table_end\n',
     "htseq": "\tS1\tS 2\nACTB\t1520.5\t3\nVIM\t0\t12\n__no_feature\t9\t9\n__too_low_aQual\t9\t9\n",
     "gct": "#1.2\n2\t2\nName\tDescription\tS1\tS 2\nACTB\t60\t1520.5\t3\nVIM\tna\t0\t12\n",
     "gct 1.3": "#1.3\n2\t2\t1\t1\nid\tpr\tS1\tS 2\ndose\t-\t1\t2\nACTB\t1\t1520.5\t3\nVIM\t2\t0\t12\n",

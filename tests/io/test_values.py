@@ -37,7 +37,12 @@ def test_counts_are_found_beside_logged_values(kit, tmp_path, where, stored):
 
 @pytest.mark.parametrize(
     "values",
-    [np.log1p(SCALED), np.log2(1 + SCALED * 100)[:, :60], np.log1p(COUNTS), np.log10(1 + SCALED).round(4)],
+    [
+        np.log1p(SCALED),
+        np.log2(1 + SCALED * 100)[:, :60],
+        np.log1p(COUNTS),
+        np.log2(1 + 100 * SCALED).round(2),
+    ],
     ids=["scanpy", "log2 of a subset", "unscaled", "rounded"],
 )
 def test_logged_values_alone_are_refused(kit, values):
