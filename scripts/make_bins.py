@@ -38,7 +38,9 @@ def blocks_of_bins(reference: anndata.AnnData, position: np.ndarray, depth: int,
         cell = np.repeat(pair.ravel(), lengths.ravel())
         genes = molecules[first_molecule[cell] + (rng.random(len(cell)) * sizes[cell]).astype(np.int64)]
         indptr = np.concatenate([[0], lengths.sum(1).cumsum()])
-        block = sparse.csr_matrix((np.ones(len(genes), np.float32), genes, indptr), (len(here), cells.shape[1]))
+        block = sparse.csr_matrix(
+            (np.ones(len(genes), np.float32), genes, indptr), (len(here), cells.shape[1])
+        )
         block.sum_duplicates()
         yield block
 

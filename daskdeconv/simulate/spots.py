@@ -35,7 +35,9 @@ def layered_abundance(position: np.ndarray, n_types: int, extent: float) -> np.n
     return abundance / abundance.sum(1, keepdims=True)
 
 
-def _draw(rng: np.random.Generator, depths: np.ndarray, mixtures: np.ndarray, profiles: np.ndarray) -> sparse.csr_matrix:
+def _draw(
+    rng: np.random.Generator, depths: np.ndarray, mixtures: np.ndarray, profiles: np.ndarray
+) -> sparse.csr_matrix:
     parts = np.array_split(np.arange(len(depths)), -(-len(depths) // 500))
     blocks = [sparse.csr_matrix(rng.multinomial(depths[part], mixtures[part] @ profiles)) for part in parts]
     return sparse.vstack(blocks, "csr", np.float32)
@@ -67,7 +69,9 @@ def simulate_slide(
         {"cell_type": pd.Categorical.from_codes(labels, pd.Index(types, dtype=object))},
         pd.Index([f"cell{number}" for number in range(len(labels))], dtype=object),
     )
-    reference = anndata.AnnData(_draw(rng, rng.poisson(sizes[labels]), np.eye(n_types)[labels], profiles), cells, genes)
+    reference = anndata.AnnData(
+        _draw(rng, rng.poisson(sizes[labels]), np.eye(n_types)[labels], profiles), cells, genes
+    )
 
     seen = profiles * rng.lognormal(0, platform_spread, n_genes)
     position = grid_positions(n_spots)
@@ -76,5 +80,11 @@ def simulate_slide(
     proportion = transcripts / transcripts.sum(1, keepdims=True)
     names = pd.Index([f"spot{number}" for number in range(n_spots)], dtype=object)
     counts = _draw(rng, np.full(n_spots, depth), proportion, seen / seen.sum(1, keepdims=True))
-    spots = anndata.AnnData(counts, pd.DataFrame({"nuclei": n_cells.sum(1)}, names), genes, obsm={"spatial": position})
-    return Slide(spots, reference, *(pd.DataFrame(truth, names, types) for truth in (proportion, n_cells / cells_per_spot)))
+    spots = anndata.AnnData(
+        counts, pd.DataFrame({"nuclei": n_cells.sum(1)}, names), genes, obsm={"spatial": position}
+    )
+    return Slide(
+        spots,
+        reference,
+        *(pd.DataFrame(truth, names, types) for truth in (proportion, n_cells / cells_per_spot)),
+    )

@@ -9,6 +9,12 @@ from daskdeconv.spots.kernels.fit import Rows
 from daskdeconv.spots.kernels.moments import Assessment, Expectation, add_zero_terms, assess_rows
 
 
+def _suspicion(calibration: Calibration) -> np.ndarray:
+    """A missing type's markers are in excess over the whole slide. An odd cell of a known type's are not."""
+    surplus = np.maximum(np.log(calibration.platform_factor), 0)
+    return 0.05 + np.where(calibration.profiles.any(1), surplus, 2)
+
+
 def assess(
     rows: Rows, chosen: np.ndarray, calibration: Calibration, fitter: Fitter, shares: np.ndarray
 ) -> Assessment:
@@ -19,6 +25,7 @@ def assess(
         row_tools.pad_types(calibration.reference_profiles, np.float32),
         used,
         calibration.dispersion,
+        _suspicion(calibration),
     )
     used_share = proportions @ calibration.profiles[used].sum(0, np.float64)
     out = Assessment(*np.full((3, len(shares)), np.nan), *np.zeros((2, len(used))))

@@ -13,7 +13,7 @@ from daskdeconv.spots.calibration import Calibration
 from daskdeconv.spots.composition import composition, composition_names
 from daskdeconv.spots.kernels.fit import Rows
 from daskdeconv.spots.study import Study
-from daskdeconv.spots.variables import CALLS, FITTED, NOT_CONVERGED, SMOOTHED, STATUSES
+from daskdeconv.spots.variables import CALLS, FITTED, NOT_CONVERGED, SMOOTHED, STATUSES, ZERO_LIKELIHOOD
 
 _ALWAYS = (
     *("spot", "status", "total_counts", "fitted_counts", "log_likelihood", "lack_of_fit", "overdispersion"),
@@ -45,7 +45,8 @@ def bytes_per_spot(study: Study) -> float:
 
 def _fit_slide(counts: Rows, calibration: Calibration, study: Study) -> BlockOutput:
     """Spots that are all of one slide."""
-    settings, values = study.settings, {}
+    settings = study.settings
+    values: dict[str, np.ndarray] = {}
     depth, status = calibration.screen(counts, settings)
     fitted, fitter = status == FITTED, calibration.fitter(settings)
     fits = fitter.fit(counts, fitted)
@@ -76,7 +77,7 @@ def _fit_slide(counts: Rows, calibration: Calibration, study: Study) -> BlockOut
         "status": status,
         "fitted_counts": depth,
         "exposure": np.where(fitted, fits.shares.sum(1), np.nan),
-        "log_likelihood": assessed.log_likelihood,
+        "log_likelihood": np.where(status == ZERO_LIKELIHOOD, -np.inf, assessed.log_likelihood),
         "lack_of_fit": assessed.lack_of_fit,
         "overdispersion": assessed.chi_squared / freedom,
         "iterations": fits.iterations,

@@ -1,4 +1,4 @@
-"""What a slide's spots share, fitted once on a sample, so that a spot's answer does not depend on its block."""
+"""What a slide's spots share, fitted once on a sample, so that no answer depends on the blocks."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -45,7 +45,7 @@ class Calibration:
 
     @property
     def noise(self) -> uncertainty.Noise:
-        return uncertainty.Noise(self.heterogeneity, self.reference_counts)
+        return uncertainty.Noise(self.heterogeneity, self.reference_counts, self.scatter)
 
     def squares_weights(self, settings: SpotSettings) -> np.ndarray:
         """Least squares has no variance of its own, so by default its weights supply the Poisson part too."""
@@ -88,7 +88,7 @@ def _textbook(study: Study) -> Calibration:
 
 def _adapted(study: Study, sample: Rows) -> Calibration:
     """Shrink the reference's profiles, choose and weight genes, and adapt the profiles to the slide."""
-    reference, detected = study.reference, study.reference.counts.any(1)
+    reference, detected = study.reference, study.reference.counts.sum(1) > 0
     counts, variability = reference.counts[detected], reference.variability[detected]
     sample = row_tools.keep_genes(sample, detected)
     light = lightly_shrunk(counts)
@@ -110,7 +110,7 @@ def _adapted(study: Study, sample: Rows) -> Calibration:
     weights[fitted] = gene_weights(profiles[fitted], variability[fitted], median_depth(fitted))
 
     def on_all_genes(values: np.ndarray, fill: float = 0.0, dtype: type = np.float64) -> np.ndarray:
-        out = np.full((len(detected), *values.shape[1:]), fill, dtype)
+        out: np.ndarray = np.full((len(detected), *values.shape[1:]), fill, dtype)
         out[detected] = values
         return out
 

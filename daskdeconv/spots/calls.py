@@ -16,7 +16,7 @@ LEAST_CONFIDENCE = 0.5
 def restrict(
     rows: Rows, chosen: np.ndarray, calibration: Calibration, fitter: Fitter, shares: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the multinomial's unrestricted `shares`, the best with at most `most` types, and its probability."""
+    """From the multinomial's unrestricted `shares`, the best of at most `most` types, and its chance."""
     shares, confidence, n_types = shares.copy(), np.full(len(shares), np.nan), shares.shape[1]
     noise = max(calibration.scatter, 1) + calibration.noise.inflation(row_tools.totals(rows, fitter.weights))
     memory = fitter.empty_spot(rows), empty_solver(n_types), empty_search(n_types)

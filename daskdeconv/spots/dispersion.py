@@ -1,4 +1,4 @@
-"""The Dirichlet-multinomial's concentration and the negative binomial's dispersions, from a sample of spots."""
+"""The Dirichlet-multinomial's concentration and the negative binomial's dispersions, from a sample."""
 
 from collections.abc import Callable
 
@@ -77,12 +77,14 @@ def fit_dispersions(sample: Rows, profiles: np.ndarray) -> np.ndarray:
         assert fitter.design is not None
         shares = fitter.fit(sample, start=shares).shares
         excess, information = np.zeros((2, len(profiles)))
+        counts, mean = np.zeros((2, fitter.design.shape[1]))
         dispersion_sums(
             sample,
             fitter.design,
             shares,
             dispersion,
-            *np.zeros((2, fitter.design.shape[1])),
+            counts,
+            mean,
             excess,
             information,
         )

@@ -26,7 +26,7 @@ def _n_estimated(totals: Mapping[str, Any]) -> int:
 def slide_values(study: Study, calibration: Calibration) -> dict[str, Any]:
     """The variables that each slide has its own of."""
     model, used = study.settings.model, calibration.weights > 0
-    values = {
+    values: dict[str, Any] = {
         "platform_factor": calibration.platform_factor,
         "profile": calibration.profiles,
         "gene_weight": calibration.weights if model == "multinomial" else used,

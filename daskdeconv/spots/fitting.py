@@ -85,7 +85,7 @@ def make_fitter(
     weighted = profiles * count_weights[:, None]
     scale = weighted.sum(0)
     weighted /= np.where(scale > 0, scale, 1)
-    design = None
+    design = fitted_dispersion = None
     if model == "least-squares":
         root = np.sqrt(weights)[:, None]
         basis, triangle = np.linalg.qr(root * weighted)
@@ -94,9 +94,9 @@ def make_fitter(
         weighted, tolerance = root * basis / size, tolerance / 100
     elif model == "negative-binomial":
         assert dispersion is not None
-        design, dispersion = _padded_design(weighted[fitted]), dispersion[fitted]
+        design, fitted_dispersion = _padded_design(weighted[fitted]), dispersion[fitted]
     objective = models.Objective(get_args(Model).index(model), float(concentration), tolerance)
     problem = models.Problem(
         objective, count_weights, weighted.astype(np.float32, order="C"), positions(fitted)
     )
-    return Fitter(problem, np.where(scale > 0, scale, 1), design, dispersion if design is not None else None)
+    return Fitter(problem, np.where(scale > 0, scale, 1), design, fitted_dispersion)

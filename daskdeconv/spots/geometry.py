@@ -15,7 +15,7 @@ _PROBES = 25
 
 @dataclass(frozen=True)
 class Geometry:
-    """`extents` is (span, slide, low or high, x or y). A slide's `radius` is 0 if it has too few positions."""
+    """`extents` is (span, slide, low or high, x or y). A slide with too few positions has `radius` 0."""
 
     spans: list[slice]
     extents: np.ndarray

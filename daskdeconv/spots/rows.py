@@ -33,7 +33,7 @@ def stack(parts: Sequence[Rows]) -> Rows:
 
 
 def renumber(rows: Rows, gene_map: np.ndarray) -> Rows:
-    """Give genes new numbers, reusing the rows' memory. Those mapped to -1 go, and those mapped alike add up."""
+    """Give genes new numbers, reusing the rows' memory. Those mapped to -1 go; repeats add up."""
     indptr, indices, data = rows
     tidy_rows(indptr, indices, data, gene_map)
     return indptr, indices[: indptr[-1]], data[: indptr[-1]]
@@ -58,7 +58,7 @@ def totals(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 def pad_types(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """A matrix with types in columns, widened with zeros to whole vectors."""
-    out = np.zeros((len(values), padded(values.shape[1])), dtype)
+    out: np.ndarray = np.zeros((len(values), padded(values.shape[1])), dtype)
     out[:, : values.shape[1]] = values
     return out
 

@@ -89,7 +89,7 @@ class SavedSignature:
 Reference = Counts | Table | SavedSignature
 
 
-def _saved(source: Any, attrs: Mapping[str, Any], values: Mapping[str, Any]) -> SavedSignature:
+def _saved(source: Any, attrs: Mapping[str, Any], values: Any) -> SavedSignature:
     name = public_name(source)
     check_format(attrs, name, FORMAT_VERSION)
     if missing := [variable.name for variable in VARIABLES if variable.name not in values]:

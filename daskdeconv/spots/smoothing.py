@@ -1,6 +1,5 @@
 """Smoothing that keeps edges: a spot's estimate moves toward those of the neighbours that it resembles."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from daskdeconv.spots import rows as row_tools
 from daskdeconv.spots.blocks import INTERVALS, covering
 from daskdeconv.spots.calibration import Calibration
 from daskdeconv.spots.composition import composition
-from daskdeconv.spots.fitting import Fitter
 from daskdeconv.spots.geometry import Geometry, positions_of
 from daskdeconv.spots.kernels.fit import Rows
 from daskdeconv.spots.kernels.neighbours import Points, hash_points, pool_neighbours
@@ -21,8 +19,8 @@ from daskdeconv.spots.study import Study
 from daskdeconv.spots.variables import FITTED
 
 _WIDTHS = np.array([1.0, 2.0, 4.0, 8.0])  # multiples of the chi-squared expected between equal spots
-_STRENGTHS = (0.03, 0.06, 0.125, 0.25, 0.5, 1.0)  # the worth of a neighbour's count against one's own
-_HELD_OUT = 0.2
+_STRENGTHS = (0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1.0)  # the worth of a neighbour's count against one's own
+_HELD_OUT = 1 / 3
 
 
 class Smoothing(NamedTuple):
@@ -73,24 +71,30 @@ def _blend(own: Points, pooled: np.ndarray, strength: float) -> np.ndarray:
     return row_tools.normalise(own.depth[:, None] * own.proportion + strength * pooled, axis=1)
 
 
-def _thin(counts: Rows, seed: int) -> tuple[Rows, np.ndarray]:
-    """The counts less a random part, and that part's values."""
+def _thin(counts: Rows, seed: int) -> tuple[Rows, Rows]:
+    """Deal each count at random to a larger part and a held-out part."""
     indptr, indices, data = counts
     trials = np.ceil(np.minimum(data, 1e9))
-    held_out = (
-        np.random.default_rng(seed).binomial(trials.astype(np.int64), _HELD_OUT) / trials * data
-    ).astype(np.float32)
-    return (indptr, indices, np.maximum(data - held_out, 0)), held_out
+    held_out = np.random.default_rng(seed).binomial(trials.astype(np.int64), _HELD_OUT) / trials * data
+    kept, held = (np.maximum(part, 0).astype(np.float32) for part in (data - held_out, held_out))
+    return (indptr, indices, kept), (indptr, indices, held)
 
 
-def _metric(calibration: Calibration, fitter: Fitter, mean_proportion: np.ndarray) -> np.ndarray:
-    """A root of one count's Fisher information at the slide's mean composition, over the degrees of freedom."""
-    used = (fitter.weights > 0) & calibration.profiles.any(1)
-    profiles = row_tools.normalise(calibration.profiles[used].astype(np.float64), axis=0)
+def _linearised(calibration: Calibration, mean_proportion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The model near the slide's mean composition: a metric, and a linear estimator of transcripts by type.
+
+    The metric is a root of one count's Fisher information, divided by the degrees of freedom.
+    """
+    profiles = calibration.profiles.astype(np.float64)
     mean = profiles @ (mean_proportion + 0.1 / len(mean_proportion)) / 1.1
-    differences = (profiles - mean[:, None]) * np.sqrt(fitter.weights[used] / mean)[:, None]
-    values, vectors = np.linalg.eigh(differences.T @ differences)
-    return np.ascontiguousarray(vectors * np.sqrt(np.maximum(values, 0) / (len(values) - 1)))
+    precision = np.divide(calibration.weights, mean, out=np.zeros(len(mean)), where=mean > 0)[:, None]
+    estimator = (
+        np.linalg.pinv(profiles.T @ (precision * profiles), 1e-5, hermitian=True) @ (precision * profiles).T
+    )
+    differences = profiles - mean[:, None]
+    information = differences.T @ (precision * differences) / mean[calibration.weights > 0].sum()
+    values, vectors = np.linalg.eigh(information)
+    return np.ascontiguousarray(vectors * np.sqrt(np.maximum(values, 0) / (len(values) - 1))), estimator
 
 
 def choose(
@@ -98,37 +102,39 @@ def choose(
     neighbourhood: Neighbourhood,
     calibrations: list[Calibration],
 ) -> Smoothing:
-    """The width and strength under which sampled spots best predict counts that were held out of their fit."""
+    """The width and strength under which sampled spots best agree with counts held out of their fit.
+
+    The held-out counts give a noisy but unbiased estimate of each spot, so the squared distance from it ranks
+    the options as the squared error would. Their likelihood would not: it rewards any hedging of zeros.
+    """
     (slide, candidates), study = slide_and_candidates, neighbourhood.study
     calibration, sample = calibrations[slide], draw(study, candidates)
     fitter, position = calibration.fitter(study.settings, "multinomial"), positions_of(study, sample.numbers)
-    training, held_out = _thin(sample.counts, study.settings.seed)
+    training, test = _thin(sample.counts, study.settings.seed)
     depth, status = calibration.screen(training, study.settings)
     usable = (status == FITTED) & ~calibration.impossible(sample.counts) & np.isfinite(position).all(1)
-    best = Smoothing(0.0, _WIDTHS[0], np.eye(study.n_types))
+    best, best_gain = Smoothing(0.0, _WIDTHS[0], np.eye(study.n_types)), 0.0
     if not usable.any() or not neighbourhood.geometry.radius[slide]:
         return best
 
     proportion = fitter.proportions(fitter.fit(training, usable).shares)[usable]
-    metric = _metric(calibration, fitter, proportion.mean(0))
-    own = neighbourhood.embed(slide, position[usable], depth[usable], proportion, metric)
-    test = row_tools.take(
-        (training[0], training[1], held_out * fitter.weights[training[1]].astype(np.float32)), usable
+    metric, estimator = _linearised(calibration, proportion.mean(0))
+    test = row_tools.keep_genes(row_tools.take(test, usable), np.ones(len(fitter.weights), bool))
+    transcripts = np.stack([row_tools.totals(test, weights) for weights in estimator], axis=1)
+    test_depth = row_tools.totals(test, np.ones(len(fitter.weights)))[:, None]
+
+    def loss(estimate: np.ndarray) -> float:
+        return (estimate * (test_depth * estimate - 2 * transcripts)).sum()
+
+    own, unsmoothed_loss = (
+        neighbourhood.embed(slide, position[usable], depth[usable], proportion, metric),
+        loss(proportion),
     )
-    test = row_tools.renumber(test, np.arange(len(fitter.weights), dtype=np.int32))  # drops the zeros
-
-    def score(estimate: np.ndarray) -> float:
-        # A trace of every type, so that one stray count cannot decide.
-        shares = fitter.shares(estimate + 1e-3 / study.n_types)
-        return float(test[2] @ np.log(row_tools.mixed_shares(test, fitter.problem.profiles, shares)))
-
-    def options() -> Iterator[tuple[float, Smoothing]]:
-        yield score(proportion), best
-        for width, pooled in zip(_WIDTHS, neighbourhood.pool(own, slide, metric, _WIDTHS), strict=True):
-            for strength in _STRENGTHS:
-                yield score(_blend(own, pooled, strength)), Smoothing(strength, width, metric)
-
-    return max(options(), key=lambda option: option[0])[1]
+    for width, pooled in zip(_WIDTHS, neighbourhood.pool(own, slide, metric, _WIDTHS), strict=True):
+        for strength in _STRENGTHS:
+            if (gain := unsmoothed_loss - loss(_blend(own, pooled, strength))) > best_gain:
+                best, best_gain = Smoothing(strength, width, metric), gain
+    return best
 
 
 def smooth_block(

@@ -23,7 +23,7 @@ _NO_SLIDE = "(none)"
 
 @dataclass(frozen=True)
 class Study:
-    """What every block needs. `reference` has the shared genes only; `gene_map` leads to them from the spots'."""
+    """What every block needs. `reference` has the shared genes only, to which `gene_map` maps the spots'."""
 
     counts: Counts
     gene_map: np.ndarray
@@ -156,7 +156,9 @@ def prepare(counts: Counts, signature: Signature, reference_name: str, settings:
     }
     if settings.genes is not None:
         listed = read_gene_list(settings.genes)
-        spots_listed = match_genes(counts.genes, listed, counts.name, public_name(settings.genes), 1).first >= 0
+        spots_listed = (
+            match_genes(counts.genes, listed, counts.name, public_name(settings.genes), 1).first >= 0
+        )
         keep = np.bincount(gene_map[spots_listed] + 1, minlength=len(names) + 1)[1:] > 0
         renumbered = np.append(row_tools.positions(keep), -1).astype(np.int32)
         names, gene_map, places = names[keep], renumbered[gene_map], renumbered[places]
@@ -167,10 +169,9 @@ def prepare(counts: Counts, signature: Signature, reference_name: str, settings:
             )
 
     reference = _on_shared_genes(signature, places, names)
-    if (empty := ~reference.counts.any(0)).any():
-        notes.append(
-            f"types with no counts on the shared genes were left out: {examples(reference.cell_type[empty], 20)}"
-        )
+    if (empty := reference.counts.sum(0) == 0).any():
+        left_out = examples(reference.cell_type[empty], 20)
+        notes.append(f"types with no counts on the shared genes were left out: {left_out}")
         reference = reference.keeping_types(~empty)
     genes_left["detected in the reference"] = int(reference.counts.any(1).sum())
     if len(reference.cell_type) < 2 or genes_left["detected in the reference"] < 2:

@@ -1,4 +1,4 @@
-"""Intervals and presence tests, from the counts' noise, the reference's, and the differences between cells."""
+"""Intervals and presence tests, from the counts' noise, the reference's, and differences between cells."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,10 @@ _Z = 1.959964
 _PER_ROOT_COUNT = 0.1
 _CELL_SPREAD = 0.22
 _CELL_FLOOR = 0.03
-_ATTENUATION = 0.05  # of the bias that a reference with few counts a gene leaves after shrinkage, squared
+
+# What shrinkage and refinement leave of a small reference's noise and bias; set by simulation.
+_REFERENCE_NOISE = 0.3
+_ATTENUATION = 0.075
 
 
 class Noise(NamedTuple):
@@ -25,6 +28,7 @@ class Noise(NamedTuple):
 
     heterogeneity: float  # from 0, where cells of a type are all alike, to 1, as in real tissue
     reference_counts: np.ndarray  # of each type
+    scatter: float  # the spots' median `scatter_ratio`
 
     def inflation(self, weighted_depth: np.ndarray) -> np.ndarray:
         """The variance that differences between cells add, as a multiple of the counts' own."""
@@ -62,10 +66,11 @@ def _inflation(rows: Rows, fitter: Fitter, found: Moments, noise: Noise) -> np.n
     proportions, used = np.maximum(found.centre, 0), fitter.weights > 0
     # A reference has sampling noise as a spot has, and beyond that its noise biases the fit.
     exposure = row_tools.totals(rows, np.ones(len(used)))[:, None] / noise.reference_counts
-    reference = 1 + (exposure * proportions**2).sum(1)
+    reference = 1 + _REFERENCE_NOISE * (exposure * proportions**2).sum(1)
     bias = ((exposure * proportions * used.sum()) ** 2).sum(1) * (proportions * found.variance).sum(1)
     cells = noise.inflation(row_tools.totals(rows, fitter.weights))
-    return (np.maximum(scatter_ratio(found), reference) + _ATTENUATION * bias + cells)[:, None]
+    scatter = (scatter_ratio(found) + noise.scatter) / 2  # one spot's residuals alone are too noisy
+    return (np.maximum(scatter, reference) + _ATTENUATION * np.sqrt(bias) + cells)[:, None]
 
 
 def intervals(

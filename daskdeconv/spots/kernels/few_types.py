@@ -6,58 +6,101 @@ import numpy as np
 
 from daskdeconv.jit import fast_log, kernel, routine
 from daskdeconv.spots.kernels.fit import Rows
-from daskdeconv.spots.kernels.models import MULTINOMIAL, Objective, Problem
+from daskdeconv.spots.kernels.models import MULTINOMIAL, Objective, Problem, differentiate
 from daskdeconv.spots.kernels.newton import Solver, maximise
-from daskdeconv.spots.kernels.spot import Spot, gather
+from daskdeconv.spots.kernels.spot import Spot, gather, mix
 
-_SPARE_CANDIDATES = 2
+# A set's last three places are open to five candidates. Its other places go to the largest types.
+_OPEN_PLACES, _CONTENDERS = 3, 5
 
 
 class Search(NamedTuple):
     """Working memory, over types."""
 
     candidates: np.ndarray
+    start: np.ndarray
     trial: np.ndarray
-    leader: np.ndarray  # the best fit with one type fewer than those being tried
-    challenger: np.ndarray  # the best with as many
 
 
 def empty_search(n_types: int) -> Search:
-    return Search(np.zeros(n_types, np.int64), *np.zeros((3, n_types)))
+    return Search(np.zeros(n_types, np.int64), *np.zeros((2, n_types)))
 
 
 @routine
-def _list_candidates(x: np.ndarray, most: int, search: Search) -> int:
-    """The types with the largest shares of the unrestricted fit."""
-    for k in range(len(x)):
-        search.trial[k] = x[k]
-    for found in range(most):
-        largest = 0
-        for k in range(len(x)):
-            largest = k if search.trial[k] > search.trial[largest] else largest
-        if search.trial[largest] <= 0:
-            return found
-        search.candidates[found], search.trial[largest] = largest, 0
-    return most
+def _move_to(spot: Spot, n: int, x: np.ndarray) -> None:
+    mix(spot.design, n, x, spot.mean)
+    differentiate(Objective(MULTINOMIAL, 0.0, 0.0), spot, n, False)
 
 
 @routine
-def _fit_subset(spot: Spot, n: int, solver: Solver, x: np.ndarray) -> float:
-    """Refit the types that have a share of x. Returns the log-likelihood, or -inf if one is not needed."""
-    size, amount = 0, 0.0
+def _toward(spot: Spot, n: int, k: int) -> tuple[float, float]:
+    """The log-likelihood's slope and curvature on the way from the current fit to type k alone."""
+    slope = curvature = 0.0
+    for gene in range(n):
+        change = spot.design[k, gene] - spot.mean[gene]
+        slope += spot.slope[gene] * change
+        curvature += spot.curvature[gene] * change * change
+    return slope, curvature
+
+
+@routine
+def _rank_candidates(spot: Spot, n: int, x: np.ndarray, search: Search) -> int:
+    """Order the types by their share of the unrestricted fit x, and absent ones by how nearly they had one.
+
+    Returns the number that have a share.
+    """
+    _move_to(spot, n, x)
+    merit, n_present = search.trial, 0
     for k in range(len(x)):
-        if x[k] > 0:
-            solver.allowed[size] = k
-            size, amount = size + 1, amount + x[k]
+        n_present += x[k] > 0
+        merit[k] = x[k] if x[k] > 0 else min(_toward(spot, n, k)[0], 0.0)
+        search.start[k] = max(x[k], 0.05)
+        place = k
+        while place and merit[search.candidates[place - 1]] < merit[k]:
+            search.candidates[place] = search.candidates[place - 1]
+            place -= 1
+        search.candidates[place] = k
+    return n_present
+
+
+@routine
+def _odds_of_a_trace(spot: Spot, n: int, x: np.ndarray, size: int, noise: float) -> float:
+    """The odds that the fit x lacks a type whose share is too small to show, and so was never tried."""
+    _move_to(spot, n, x)
+    odds = 0.0
     for k in range(len(x)):
-        x[k] /= amount
-    maximise(Objective(MULTINOMIAL, 0.0, 1e-4), spot, n, solver, size, x)
+        if x[k] == 0:
+            slope, curvature = _toward(spot, n, k)
+            if slope <= 0:
+                odds += size / (size - slope / noise + np.sqrt(2 * curvature / noise / np.pi))
+    return odds * (size + 1) / max(len(x) - size, 1)
+
+
+@routine
+def _log_evidence(spot: Spot, n: int, solver: Solver, size: int, noise: float, search: Search) -> float:
+    """Fit the allowed types into `trial`. Returns their marginal likelihood by Laplace's approximation, with
+    the likelihood tempered by `noise`, or -inf if the fit has no use for one of them.
+    """
+    x, amount = search.trial, 0.0
     for i in range(size):
-        if x[solver.allowed[i]] == 0:
-            return -np.inf
+        amount += search.start[solver.allowed[i]]
+    for k in range(len(x)):
+        x[k] = 0
+    for i in range(size):
+        x[solver.allowed[i]] = search.start[solver.allowed[i]] / amount
+    maximise(Objective(MULTINOMIAL, 0.0, 1e-3), spot, n, solver, size, x)
+
     value = 0.0
     for gene in range(n):
-        value += spot.counts[gene] * fast_log(spot.mean[gene])
+        value += spot.counts[gene] * fast_log(spot.mean[gene]) / noise
+    for i in range(size):
+        k = solver.allowed[i]
+        if x[k] == 0:
+            return -np.inf
+        if i:
+            # Each further type pays for the part of the range 0 to 1 that the counts rule out for its share.
+            information = _toward(spot, n, k)[1]
+            value -= 0.5 * fast_log(1 + information / (2 * np.pi * noise * (i * max(1 - x[k], 1e-3)) ** 2))
     return value
 
 
@@ -65,39 +108,30 @@ def _fit_subset(spot: Spot, n: int, solver: Solver, x: np.ndarray) -> float:
 def _choose_types(
     spot: Spot, n: int, solver: Solver, search: Search, most: int, noise: float, x: np.ndarray
 ) -> float:
-    """Replace the unrestricted multinomial fit x by the best one with at most `most` types.
-
-    Every single candidate and every pair is tried; larger sets grow from the best smaller one. A set scores
-    its log-likelihood over `noise`, less a price for each type. Returns the winner's posterior probability.
-    """
-    n_candidates = _list_candidates(x, min(most + _SPARE_CANDIDATES, len(x)), search)
-    price = 0.5 * fast_log(2.0 * len(x))
-    candidates, trial, leader, challenger = search
-    best, evidence = -np.inf, 0.0
-    for size in range(1, min(most, n_candidates) + 1):
-        best_of_size = -np.inf
-        for i in range(n_candidates):
-            for j in range(i if size == 2 else 1):
-                if size > 2 and leader[candidates[i]] > 0:
-                    continue
+    """Replace the unrestricted fit x by the likeliest with at most `most` types; return its probability."""
+    n_present = _rank_candidates(spot, n, x, search)
+    best, best_size, evidence, log_prior = -np.inf, 0, 0.0, 0.0
+    for size in range(1, min(most, n_present) + 1):
+        log_prior += fast_log(size / (len(x) - size + 1))  # every number of types is as likely as another
+        settled = max(size - _OPEN_PLACES, 0)
+        for subset in range(1, 1 << min(_CONTENDERS, len(x) - settled)):
+            members = 0
+            for place in range(min(settled + _CONTENDERS, len(x))):
+                if place < settled or subset >> (place - settled) & 1:
+                    solver.allowed[members] = search.candidates[place]
+                    members += 1
+            score = (
+                log_prior + _log_evidence(spot, n, solver, size, noise, search)
+                if members == size
+                else -np.inf
+            )
+            if score > best:
+                best, best_size, evidence = score, size, 1 + evidence * np.exp(best - score)
                 for k in range(len(x)):
-                    trial[k] = leader[k] if size > 2 else 0.0
-                if size == 2:
-                    trial[candidates[j]] = 1
-                trial[candidates[i]] = 1 / size
-                score = _fit_subset(spot, n, solver, trial) / noise - price * size
-                if score == -np.inf:
-                    continue
-                evidence = evidence * np.exp(min(best - score, 0.0)) + np.exp(min(score - best, 0.0))
-                for k in range(len(x)):
-                    challenger[k] = trial[k] if score > best_of_size else challenger[k]
-                    x[k] = trial[k] if score > best else x[k]
-                best_of_size, best = max(best_of_size, score), max(best, score)
-        if best_of_size == -np.inf:
-            break
-        for k in range(len(x)):
-            leader[k] = challenger[k]
-    return 1 / evidence
+                    x[k] = search.trial[k]
+            elif score > -np.inf:
+                evidence += np.exp(score - best)
+    return 1 / (evidence + (_odds_of_a_trace(spot, n, x, best_size, noise) if best_size < most else 0.0))
 
 
 @kernel

@@ -16,7 +16,7 @@ from daskdeconv.spots.kernels.simd import LANES, load, repeat, total
 from daskdeconv.spots.kernels.spot import Spot, gather, information, mix, project
 
 _VAGUE = 4.0  # precision of a share about which the counts say nothing
-_NEARLY_PRESENT = 0.7  # an absent type within this many standard errors of a share competes with the others
+_NEARLY_PRESENT = 1.5  # an absent type within this many standard errors of a share competes with the others
 
 
 class Moments(NamedTuple):

@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 
 @routine
 def differentiate(objective: Objective, spot: Spot, n: int, concave: bool) -> None:
-    """Set the spot's slope and curvature at its mean. `concave` leaves out any curvature of the wrong sign."""
+    """Set the spot's slope and curvature at its mean. `concave` leaves out curvature of the wrong sign."""
     counts, mean, slope, curvature = spot.counts, spot.mean, spot.slope, spot.curvature
     if objective.model == LEAST_SQUARES:
         for gene in range(n):

@@ -22,6 +22,7 @@ class Expectation(NamedTuple):
     reference: np.ndarray  # before any adaptation, which would absorb a missing type
     used: np.ndarray
     dispersion: np.ndarray
+    suspicion: np.ndarray  # the weight of a gene's excess counts in the lack of fit
 
 
 class Assessment(NamedTuple):
@@ -94,17 +95,19 @@ def assess_rows(
             depth += spot.counts[position]
             chi_squared += spot.counts[position] ** 2 / spot.mean[position]
             impossible += spot.mean[position] * used_share[row] < 2 * LEAST_MEAN
-        value = _log_likelihood(objective, spot, np.int64(n), depth, exposure[row]) - factorials
+        value = _log_likelihood(objective, spot, int(np.int64(n)), depth, exposure[row]) - factorials
         out.log_likelihood[row] = -np.inf if impossible else value
         out.chi_squared[row] = np.nan if impossible else chi_squared / depth - depth
 
-        # Standardised residuals beyond 3. The floor on the variance means that a lone count never qualifies.
+        # Standardised residuals beyond 1. The floor on the variance means that a lone count never qualifies.
         lack_of_fit, scale = 0.0, total**-0.75
         for entry in entries:
-            if data[entry] > 1.5:
-                mean = total * mixed_share(expectation.reference, indices[entry], proportions, row)
-                excess = max((data[entry] - mean) / np.sqrt(mean + 0.1 * mean * mean + 0.25) - 3, 0.0) * scale
-                out.gene_excess[indices[entry]] += excess
+            if data[entry] > 1:
+                gene = np.uint32(indices[entry])
+                mean = total * mixed_share(expectation.reference, gene, proportions, row)
+                residual = (data[entry] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean)
+                excess = max(residual - 1, 0.0) * expectation.suspicion[gene] * scale
+                out.gene_excess[gene] += excess
                 lack_of_fit += excess
         out.lack_of_fit[row] = lack_of_fit
 
@@ -138,7 +141,7 @@ def dispersion_sums(
     excess: np.ndarray,
     information: np.ndarray,
 ) -> None:
-    """For each gene, the weighted sums over spots of (y - mu)^2 - y and of mu^2, whose ratio is a dispersion."""
+    """For each gene, weighted sums over spots of (y - mu)^2 - y and of mu^2; their ratio is a dispersion."""
     indptr, indices, data = rows
     n_genes = len(dispersion)
     for row in range(len(x)):

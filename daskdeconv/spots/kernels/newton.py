@@ -1,4 +1,4 @@
-"""The solver that all models share: Newton's method on a working set of types, ended by an optimality test."""
+"""The solver of all four models: Newton's method on a working set of types, ended by an optimality test."""
 
 from typing import NamedTuple
 

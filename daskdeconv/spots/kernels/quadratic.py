@@ -1,7 +1,7 @@
 """Newton's quadratic subproblem under bounds, solved by conditioning.
 
 The inverse Hessian is treated as a covariance. Each constraint that comes into force is then one rank-one
-update, as when conditioning a Gaussian, and nothing is factorised twice. Matrices are padded to whole vectors.
+update, as when conditioning a Gaussian, and nothing is factorised twice. Rows are padded to whole vectors.
 """
 
 from typing import NamedTuple

@@ -6,14 +6,18 @@ means. LLVM lowers the type to whatever the processor has: AVX-512, AVX2 or NEON
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 8
+
+# numba supplies an intrinsic's first argument itself, which type checkers cannot know.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 _LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ("reassoc", "contract", "nsz")
 
@@ -36,7 +40,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """A vector pointer to ``array[index]``, given as the first two arguments."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, arguments[0])
-    if isinstance(index_type, types.BaseTuple):
+    if hasattr(index_type, "types"):
         index = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True))
     else:
         index = [(arguments[1], index_type)]

@@ -72,7 +72,7 @@ def mix(design: np.ndarray, n: int, x: np.ndarray, mean: np.ndarray) -> None:
 def project(
     design: np.ndarray, n: int, values: np.ndarray, types: np.ndarray, n_types: int, out: np.ndarray
 ) -> None:
-    """out[i] = design[types[i]] . values. Four types at a time share each load, so `out` needs three spare."""
+    """out[i] = design[types[i]] . values. Four types at a time share a load, so `out` needs three spare."""
     last = n_types - 1
     for i in range(0, n_types, 4):
         a, b, c, d = types[i], types[min(i + 1, last)], types[min(i + 2, last)], types[min(i + 3, last)]

@@ -36,7 +36,7 @@ def weighted_totals(rows: Rows, weights: np.ndarray, out: np.ndarray) -> None:
 
 
 @routine
-def mixed_share(profiles: np.ndarray, gene: int, shares: np.ndarray, row: int) -> float:
+def mixed_share(profiles: np.ndarray, gene: int | np.integer, shares: np.ndarray, row: int) -> float:
     """profiles[gene] . shares[row]; both are padded to whole vectors of types."""
     mixed = repeat(0.0)
     for k in range(0, profiles.shape[1], LANES):
