@@ -94,19 +94,7 @@ def split_columns(
 
 def sheet_grid(sheet: Sheet, sample: str, also: Iterable[str] = ()) -> Grid:
     """`sample` names the one column of a file that does not name it, such as HTSeq's."""
-    head, declared, n_described = sheet.head, None, 0
-    if head[0].cells[0] in ("#1.2", "#1.3") and len(head) > 2:
-        # GCT: rows, columns and, from 1.3, the numbers of describing columns and rows.
-        sizes = [*map(int, head[1].cells), 1, 0] if len(head[1].cells) == 2 else [*map(int, head[1].cells)]
-        declared, n_described = tuple(sizes[:2]), sizes[2]
-        headings: list[str] | None = head[2].cells
-        body = head[3 + sizes[3] :]
-    else:
-        kept = [row for row in head if not is_summary(row.cells[0]) and not is_comment(row, 0)]
-        headings, body = find_header(sheet.name, kept)
-        body = [row for row in head if body and row.line >= body[0].line] + [
-            row for row in head if body and row.line < body[0].line and is_summary(row.cells[0])
-        ]
+    headings, body, declared = _split_head(sheet)
     sample_rows = [row.cells for row in body if not is_summary(row.cells[0]) and len(row.cells) > 1]
     if not sample_rows:
         raise InputError(f"{sheet.name}: has a header but no rows")
@@ -117,7 +105,8 @@ def sheet_grid(sheet: Sheet, sample: str, also: Iterable[str] = ()) -> Grid:
     width = len(headings)
     filled = [[r[i] for r in sample_rows if i < len(r) and not is_missing(r[i])] for i in range(width)]
     used = [i for i in range(width) if headings[i] or filled[i]]
-    textual = [i <= n_described and bool(declared) or _is_text(filled[i]) for i in used]  # noqa: RUF021
+    n_described = width - declared[1] if declared else 0
+    textual = [i < n_described or _is_text(filled[i]) for i in used]
     if unheaded and sum(not text for text in textual[1:]) > 1:
         raise InputError(f"{sheet.name}: has no header; add a first row that names the columns")
     labels, values = split_columns(sheet.name, [headings[i] for i in used], textual, also)
@@ -133,6 +122,25 @@ def sheet_grid(sheet: Sheet, sample: str, also: Iterable[str] = ()) -> Grid:
     rows = _full_rows(grid, chain(body, sheet.rest), width, labels[0], declared)
     grid.batches = _batches(grid, rows, labels, values, NumberReader(sheet.name, sheet.separator))
     return grid
+
+
+def _split_head(sheet: Sheet) -> tuple[list[str] | None, list[Row], tuple[int, int] | None]:
+    """The headings if there are any, the rows below them, and the size that the file declares."""
+    head = sheet.head
+    if head[0].cells[0] in ("#1.2", "#1.3") and len(head) > 2:
+        # GCT: rows, columns and, from 1.3, the numbers of columns and rows that describe them.
+        n_rows, n_columns, *described = map(int, head[1].cells)
+        n_labels, n_skipped = described or (1, 0)
+        if len(head[2].cells) != 1 + n_labels + n_columns:
+            raise InputError(
+                f"{sheet.name}: declares {n_columns:,} columns, but its header has another number"
+            )
+        return head[2].cells, head[3 + n_skipped :], (n_rows, n_columns)
+    summaries = [row for row in head if is_summary(row.cells[0])]
+    others = [row for row in head if not is_summary(row.cells[0]) and not is_comment(row, 0)]
+    headings, body = find_header(sheet.name, others)
+    # The summaries go back in, to be counted as they are left out.
+    return headings, sorted(body + summaries), None
 
 
 def _could_be_ids(cells: list[str]) -> bool:

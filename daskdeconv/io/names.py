@@ -14,7 +14,7 @@ _GENE = re.compile(
     r"|(tmem|krt|cxcl|ccl|abc[a-g]|adam|ndufa)\d+|\w+rik|actb|gapdh|b2m|ptprc|epcam|vim|tp53|cd3[deg]|ms4a1",
     re.IGNORECASE,
 )
-_BARCODE = re.compile(r".*[ACGT]{10,}.*|s_\d+um_\d+_\d+-\d|(spot|cell|bin|bead)[-_ ]?\d+|\d+x\d+")
+_BARCODE = re.compile(r".*[ACGT]{10}.*|s_\d+um_\d+_\d+-\d|(spot|cell|bin|bead)[-_ ]?\d+|\d+x\d+")
 _GENE_WORDS = {"gene", "genes", "geneid", "genename", "genesymbol", "symbol", "ensembl", "hgnc", "hugo"}
 _GENE_WORDS |= {"feature", "features", "probe", "probeset", "entrez", "entrezid", "marker", "markers"}
 _ROW_WORDS = {"cell", "cells", "barcode", "barcodes", "spot", "spots", "sample", "samples", "fov", "bead"}

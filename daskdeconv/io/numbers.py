@@ -9,7 +9,7 @@ from daskdeconv.errors import InputError
 
 MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "none", "-", "."}
 _NUMBER = re.compile(
-    r"[-+\u2212]?(\d{1,3}([.,'\u2019\s]\d{2,3})+([.,]\d*)?|\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
+    r"[-+\u2212]?(\d{1,3}([.,'\u2019\s]\d{2,3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
     r"|[-+]?inf(inity)?",
     re.IGNORECASE,
 )

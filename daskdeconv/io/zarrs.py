@@ -67,6 +67,9 @@ class ZarrTree:
         array = self._node(key, whole or self.ours)
         if not isinstance(array, zarr.Array):
             raise InputError(f"{self.place}: the array {key} is missing; copy or write the store again")
+        # Zarr 2 lets a store name any codec, and unpickling would run the store's code.
+        if any(getattr(codec, "codec_id", "") == "pickle" for codec in (*array.filters, *array.compressors)):
+            raise InputError(f"{self.place}: {key} is pickled, which is unsafe to read; save it without")
         chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
         check_limit(f"{self.place}: {key}", chunk_bytes, MAX_CHUNK_BYTES, "bytes in a chunk")
         return ZarrArray(array, self.place / key)

@@ -129,7 +129,8 @@ def plot_type_similarity(result: Any) -> Figure:
     chosen = overview.order[:MOST_TYPES]
     others = list(labels_of(overview.dataset, "other_type"))
     similarity = values_of(overview.dataset["type_similarity"].transpose("cell_type", ...))
-    similarity = np.nan_to_num(similarity[np.ix_(chosen, [others.index(t) for t in overview.types[chosen]])])
+    columns = np.array([others.index(name) for name in overview.types[chosen]])
+    similarity = np.nan_to_num(similarity[chosen][:, columns])
     distances = (1 - similarity[np.triu_indices(len(chosen), 1)]).clip(0)
     order = np.zeros(1, int)
     if len(chosen) > 1:

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 
 import h5py
@@ -10,6 +11,7 @@ from daskdeconv.errors import InputError
 from daskdeconv.io import sheets
 from daskdeconv.io.ingest import ingest
 from daskdeconv.io.lists import read_gene_list, read_keyed
+from daskdeconv.io.open import open_table
 
 FUZZED = [
     "10x hdf5",
@@ -50,7 +52,7 @@ def test_damaged_files_are_read_or_refused_but_never_crash(kit, tmp_path, name):
     assert all(str(tmp_path) in message for message in messages)
 
 
-@pytest.mark.parametrize("read", [read_gene_list, read_keyed])
+@pytest.mark.parametrize("read", [read_gene_list, read_keyed, lambda path: open_table(path).genes])
 def test_random_text_is_read_or_refused(tmp_path, read):
     random = np.random.default_rng(0)
     pieces = ["gene", "A", "1", "0.5", ",", ";", "\t", " ", '"', "\n", "\n", "#", "%", "NA", "sample"]
@@ -107,6 +109,21 @@ def test_declared_sizes_are_checked_before_anything_is_allocated(kit, tmp_path):
     ):
         path.write_text(text.replace("7 12 ", size, 1))
         assert message in kit.refusal(path)
+
+
+@pytest.mark.parametrize(
+    "codecs", [{"filters": [{"id": "vlen-utf8"}, {"id": "pickle"}]}, {"compressor": {"id": "pickle"}}]
+)
+@pytest.mark.filterwarnings("ignore:The Pickle codec")
+def test_a_zarr_store_is_never_unpickled(kit, tmp_path, monkeypatch, codecs):
+    decoded = []
+    codec = pytest.importorskip("numcodecs.pickles").Pickle
+    monkeypatch.setattr(codec, "decode", lambda *arguments, **_: decoded.append(arguments))
+    path = max((kit.save(kit.annotated(), tmp_path / "a.zarr", 2) / "var").glob("_index/**/.zarray"))
+    path.write_text(json.dumps({**json.loads(path.read_text()), **codecs}))
+    message = kit.refusal(tmp_path / "a.zarr")
+    assert not decoded
+    assert "pickle" in message.replace(str(tmp_path), "")
 
 
 def test_a_line_past_the_limit(kit, tmp_path, monkeypatch):
