@@ -4,13 +4,18 @@ Call each kernel with one set of argument types: processes that cache different 
 function at once can corrupt numba's cache.
 """
 
+import inspect
 import logging
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,9 +23,34 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
 
+@cache
+def _sources_checksum(folder: Path) -> int:
+    """Of this file, and of those in `folder` that hold compiled code."""
+    sources = (path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))])
+    return zlib.crc32(b"".join(source for source in sources if b".jit " in source or b"from numba" in source))
+
+
+class _KernelCache(caching.FunctionCache):
+    """numba's cache, but quick to load from, and renewed when a callee in a neighbouring file changes."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba would first import its whole compiler, and SciPy, which takes half a second.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), _sources_checksum(
+            Path(inspect.getfile(self._py_func)).parent
+        )
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    return cast(Function, numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def routine(function: Function) -> Function:
