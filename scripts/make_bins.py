@@ -53,7 +53,7 @@ def write_bins(reference: anndata.AnnData, n_bins: int, out: Path, depth: int = 
     write_elem(store, "obs", pd.DataFrame(index=pd.Index([f"bin{n}" for n in range(n_bins)], dtype=object)))
     write_elem(store, "var", reference.var[[]])
     write_elem(store, "obsm", {"spatial": position})
-    layout = {"indptr_dtype": "int64", "chunks": (2**18,)}
+    layout = {"indptr_dtype": "int64" if n_bins * depth >= 2**31 else "int32", "chunks": (2**18,)}
     for block in blocks_of_bins(reference, position, depth, seed):
         if "X" in store:
             sparse_dataset(store["X"]).append(block)

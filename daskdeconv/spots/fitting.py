@@ -8,7 +8,7 @@ import numpy as np
 from daskdeconv.spots.kernels import models
 from daskdeconv.spots.kernels.fit import Fits, Rows, fit_rows
 from daskdeconv.spots.kernels.newton import empty_solver
-from daskdeconv.spots.kernels.spot import Spot, empty_spot, padded
+from daskdeconv.spots.kernels.spot import Spot, aligned_zeros, empty_spot, padded, spot_with
 from daskdeconv.spots.rows import n_rows, normalise, positions
 from daskdeconv.spots.settings import Model
 
@@ -52,7 +52,7 @@ class Fitter:
         fits = Fits(shares, np.zeros(n, np.int32), np.full(n, np.nan))
         sparse = dense = self.empty_spot(rows)
         if self.design is not None:
-            dense = Spot(self.design, *np.zeros((6, self.design.shape[1])))
+            dense = spot_with(self.design)
             if self.dispersion is not None:
                 dense.dispersion[: len(self.dispersion)] = self.dispersion
         numbers = np.arange(n) if chosen is None else np.flatnonzero(chosen)
@@ -61,7 +61,7 @@ class Fitter:
 
 
 def _padded_design(profiles: np.ndarray) -> np.ndarray:
-    design = np.zeros((profiles.shape[1], padded(len(profiles))), np.float32)
+    design = aligned_zeros((profiles.shape[1], padded(len(profiles))), np.float32)
     design[:, : len(profiles)] = profiles.T
     return design
 

@@ -7,7 +7,7 @@ import numpy as np
 from daskdeconv.io.tidy import tidy_rows
 from daskdeconv.spots.kernels import sums
 from daskdeconv.spots.kernels.fit import Rows
-from daskdeconv.spots.kernels.spot import padded
+from daskdeconv.spots.kernels.spot import aligned_zeros, padded
 
 
 def n_rows(rows: Rows) -> int:
@@ -58,7 +58,7 @@ def totals(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 def pad_types(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """A matrix with types in columns, widened with zeros to whole vectors."""
-    out: np.ndarray = np.zeros((len(values), padded(values.shape[1])), dtype)
+    out = aligned_zeros((len(values), padded(values.shape[1])), dtype)
     out[:, : values.shape[1]] = values
     return out
 
@@ -73,7 +73,7 @@ def mixed_shares(rows: Rows, profiles: np.ndarray, shares: np.ndarray) -> np.nda
 def allocate(rows: Rows, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Each gene's counts, divided among the types in proportion to what each would give: (gene, type)."""
     padded_profiles = pad_types(profiles, np.float32)
-    ratios = np.zeros(padded_profiles.shape)
+    ratios = aligned_zeros(padded_profiles.shape)
     sums.allocate(rows, padded_profiles, pad_types(shares), ratios)
     return (ratios * padded_profiles)[:, : profiles.shape[1]]
 

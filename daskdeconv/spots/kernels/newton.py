@@ -12,7 +12,7 @@ from daskdeconv.spots.kernels.spot import Spot, information, mix, project
 
 _MOST_ITERATIONS = 300  # a safeguard: fits take under 20
 _RIDGE = 1e-9  # keeps the Hessian invertible if types are identical or outnumber the genes
-_WARM_UP_STEPS = 4
+_WARM_UP_STEPS = 6
 
 
 class Solver(NamedTuple):
@@ -50,7 +50,7 @@ def warm_up(objective: Objective, spot: Spot, n: int, solver: Solver, x: np.ndar
 
     kept = 0.0
     for k in range(n_types):
-        solver.trial[k] = x[k] if x[k] > 0.05 or gradient[k] > level else 0.0
+        solver.trial[k] = x[k] if x[k] > 0.02 or gradient[k] > 0.97 * level else 0.0
         kept += solver.trial[k]
     mix(spot.design, n, solver.trial, spot.scratch)
     starved = 0
@@ -67,7 +67,7 @@ def _choose_working_set(solver: Solver, n_allowed: int, x: np.ndarray, level: fl
     quadratic, size = solver.quadratic, 0
     for i in range(n_allowed):
         k, gain = solver.allowed[i], solver.gradient[i] - level
-        if x[k] > 0 or gain > 0.1 * worst:
+        if x[k] > 0 or gain > 0.3 * worst:
             quadratic.types[size], quadratic.gradient[size], quadratic.point[size] = k, gain, x[k]
             size += 1
     return size

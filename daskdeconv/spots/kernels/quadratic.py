@@ -10,7 +10,7 @@ import numpy as np
 
 from daskdeconv.jit import routine
 from daskdeconv.spots.kernels.simd import LANES, load, repeat, store
-from daskdeconv.spots.kernels.spot import padded
+from daskdeconv.spots.kernels.spot import aligned_zeros, padded
 
 
 class Quadratic(NamedTuple):
@@ -26,7 +26,7 @@ class Quadratic(NamedTuple):
 
 def empty_quadratic(n_types: int) -> Quadratic:
     width = padded(n_types + 3)
-    return Quadratic(np.zeros(n_types, np.int64), np.zeros((n_types, width)), *np.zeros((4, width)))
+    return Quadratic(np.zeros(n_types, np.int64), aligned_zeros((n_types, width)), *aligned_zeros((4, width)))
 
 
 @routine

@@ -27,10 +27,22 @@ def padded(length: int) -> int:
     return -(-length // LANES) * LANES
 
 
+def aligned_zeros(shape: tuple[int, int], dtype: type = np.float64) -> np.ndarray:
+    """Zeros that begin on a cache line. A vector that straddles two lines takes twice as long to load."""
+    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def spot_with(design: np.ndarray) -> Spot:
+    return Spot(design, *aligned_zeros((6, design.shape[1])))
+
+
 def empty_spot(n_types: int, n_genes: int) -> Spot:
     # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
     width = ((n_genes + LANES) // 16 + 1 | 1) * 16
-    return Spot(np.zeros((n_types, width), np.float32), *np.zeros((6, width)))
+    return spot_with(aligned_zeros((n_types, width), np.float32))
 
 
 @routine
