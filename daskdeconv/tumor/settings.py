@@ -1,0 +1,60 @@
+"""The options of the tumour job."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from daskdeconv.engine.settings import RunSettings, Source
+
+
+class TumorSettings(RunSettings):
+    """How mixed samples are split into normal tissue and tumour."""
+
+    model: Literal["lognormal", "negative-binomial"] | None = Field(
+        None, description="Default: negative-binomial for sparse counts, otherwise lognormal."
+    )
+    selection: Literal["gs", "de", "none"] | None = Field(
+        None,
+        description="Genes that decide the proportions: those with the narrowest profile-likelihood interval "
+        "(gs), those that differ most from the normals (de), or all. Default: de; with --plain, gs.",
+    )
+    n_genes: int | None = Field(
+        None,
+        ge=2,
+        description="How many genes to select. Default: 1500; with --plain, at most 30% of the genes.",
+    )
+    genes: Source | None = Field(None, description="Fit the proportions on the genes in this list.")
+    spike_in: int | None = Field(
+        None,
+        ge=0,
+        le=100_000,
+        description="Simulated normal samples that join the cohort. Default: 0; with --plain and one "
+        "reference, 30% of the cohort up to 200.",
+    )
+    proportions: Source | None = Field(
+        None, description="Take the proportions from this table (a row a sample) and run step 2 alone."
+    )
+    expression: bool = Field(True, description="Compute each component's expression in each sample (step 2).")
+    purity: Source | None = Field(
+        None, description="A table of each sample's DNA purity and ploidy; adds the total mRNA score, TmS."
+    )
+    input_scale: Literal["linear", "log2", "log2p1", "log", "log1p", "log10"] | None = Field(
+        None,
+        description="The scale of the input values; log2p1 is log2(x + 1). Default: linear, and values that "
+        "look like logarithms are refused.",
+    )
+    plain: bool = Field(
+        False,
+        description="The published estimator: R's gene selection and spike-ins, values as given, and no "
+        "normalisation, shrinkage or priors.",
+    )
+    max_iterations: int = Field(500, ge=1, description="Stop a fit of the proportions after this many steps.")
+    seed: int = Field(0, ge=0, description="Seed for the spike-ins.")
+
+    @model_validator(mode="after")
+    def _one_way_to_choose_genes(self) -> Self:
+        if self.genes is not None and (self.selection or self.n_genes):
+            raise ValueError("genes names the genes to fit; leave out selection and n_genes")
+        if self.selection == "none" and self.n_genes:
+            raise ValueError("selection 'none' fits every gene; leave out n_genes")
+        return self
