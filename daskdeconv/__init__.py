@@ -1,6 +1,6 @@
 """Deconvolution of spatial spots and tumour samples, fast and in bounded memory."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from daskdeconv.errors import InputError, RunError
@@ -9,6 +9,10 @@ from daskdeconv.version import __version__
 if TYPE_CHECKING:
     from daskdeconv.batch.collection import open_results
     from daskdeconv.engine.result import open_dataset
+    from daskdeconv.export.annotate import annotate
+    from daskdeconv.export.files import export as export_result
+    from daskdeconv.io.ingest import ingest
+    from daskdeconv.report.page import write_report
     from daskdeconv.spots.expression import type_expression
     from daskdeconv.spots.job import deconvolve_spots
     from daskdeconv.spots.signature import make_signature
@@ -16,31 +20,39 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
-    "deconvolve_spots": "spots.job",
-    "deconvolve_tumor": "tumor.job",
-    "make_signature": "spots.signature",
-    "open_dataset": "engine.result",
-    "open_results": "batch.collection",
-    "type_expression": "spots.expression",
+    "annotate": "export.annotate:annotate",
+    "deconvolve_spots": "spots.job:deconvolve_spots",
+    "deconvolve_tumor": "tumor.job:deconvolve_tumor",
+    "export_result": "export.files:export",
+    "ingest": "io.ingest:ingest",
+    "make_signature": "spots.signature:make_signature",
+    "open_dataset": "engine.result:open_dataset",
+    "open_results": "batch.collection:open_results",
+    "type_expression": "spots.expression:type_expression",
+    "write_report": "report.page:write_report",
 }
 
 __all__ = [
     "InputError",
     "RunError",
     "__version__",
+    "annotate",
     "deconvolve_spots",
     "deconvolve_tumor",
+    "export_result",
+    "ingest",
     "make_signature",
     "open_dataset",
     "open_results",
     "type_expression",
+    "write_report",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return resolve_name(f"{__name__}.{_HOMES[name]}")
 
 
 def __dir__() -> list[str]:
