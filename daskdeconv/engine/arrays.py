@@ -78,13 +78,19 @@ def open_group(source: Any, strict: bool = True) -> zarr.Group:
     if place.local and not place.exists():
         raise InputError(f"{place}: no such file or folder")
     try:
-        return zarr.open_group(reading_store(place, strict), mode="r")
+        group = zarr.open_group(reading_store(place, strict), mode="r")
     except RunError as error:
         raise InputError(str(error)) from None
     except FileNotFoundError:
         raise InputError(f"{place}: there is no Zarr group here") from None
     except (ImportError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{place}: cannot be opened as a Zarr group: {redact(str(error))}") from None
+    # Zarr 2 arrays can name a codec that unpickles, so none may pass as a member of a Zarr 3 group.
+    listed = group.metadata.consolidated_metadata
+    formats = {member.zarr_format for member in listed.flattened_metadata.values()} if listed else set()
+    if formats - {group.metadata.zarr_format}:
+        raise InputError(f"{place}: it mixes Zarr 2 and Zarr 3; write the store again")
+    return group
 
 
 def read(array: zarr.Array, selection: Any = Ellipsis) -> np.ndarray:

@@ -36,10 +36,12 @@ def open_dataset(path: Any) -> "xarray.Dataset":
     if not (place / "zarr.json").exists() and place.beside(".partial").exists():
         raise InputError(f"{place}: it is unfinished; run the command that writes it again")
     group = arrays.open_group(place)
-    if "daskdeconv_version" not in group.attrs or "identity" not in group.attrs:
+    if group.metadata.zarr_format != 3 or not {"daskdeconv_version", "identity"} <= set(group.attrs):
         raise InputError(f"{place}: it is not a daskdeconv result")
     check_format(group.attrs, place, FORMAT_VERSION)
-    dataset = xarray.open_zarr(arrays.reading_store(place, checksums=True), create_default_indexes=False)
+    dataset = xarray.open_zarr(
+        arrays.reading_store(place, checksums=True), zarr_format=3, create_default_indexes=False
+    )
     labels = {
         dim: (dim, arrays.read(group[str(dim)]), dataset[dim].attrs)  # type: ignore[arg-type]
         for dim, size in dataset.sizes.items()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import toy_job
 import xarray
+import zarr
 
 from daskdeconv.engine import checkpoints
 from daskdeconv.engine.places import locate
@@ -207,3 +208,18 @@ def test_checkpoints_keep_labels_and_refuse_pickles(tmp_path):
     assert {k: v.tolist() for k, v in checkpoints.load(place).items()} == {"names": ["a", "β"], "step": 3}
     np.savez(place.url, names=np.array([{}], dtype=object))
     assert checkpoints.load(place) is None
+
+
+def test_zarr_2_arrays_whose_codecs_could_unpickle_are_not_opened(out):
+    attrs = toy_job.run(out).attrs
+    old_style = zarr.create_group(out.with_name("v2.zarr"), zarr_format=2, attributes=attrs)
+    with pytest.raises(InputError, match="not a daskdeconv result"):
+        open_dataset(out.with_name("v2.zarr"))
+
+    old_style.create_array("spot", shape=(40,), dtype="int8")
+    root = json.loads((out / "zarr.json").read_text())
+    array = json.loads((out.with_name("v2.zarr") / "spot/.zarray").read_text())
+    root["consolidated_metadata"]["metadata"]["spot"] = array
+    (out / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(InputError, match="mixes Zarr 2 and Zarr 3"):
+        open_dataset(out)

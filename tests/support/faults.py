@@ -24,7 +24,8 @@ TIDYING = r"remove .*/run-\w+$"
 
 def environment():
     """This process's environment, in which children can import the modules of this folder."""
-    return {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+    folders = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
 
 
 def inject(fault, pattern, nth):

@@ -1,0 +1,235 @@
+"""The commands. Each turns options into settings, imports its job only then, and shows what came of it."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Annotated, Any
+
+import typer
+
+from daskdeconv.cli.display import print_json, print_summary, reporting
+from daskdeconv.cli.options import OUTPUT_PANEL, options_of
+from daskdeconv.engine.places import public_name
+from daskdeconv.engine.settings import RunSettings
+from daskdeconv.errors import InputError
+from daskdeconv.io.settings import IngestSettings
+from daskdeconv.spots.settings import SignatureSettings, SpotSettings
+from daskdeconv.tumor.settings import TumorSettings
+from daskdeconv.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="rich",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _argument(name: str, description: str) -> Any:
+    return typer.Argument(metavar=name, help=description, show_default=False)
+
+
+def _path(flag: str, description: str) -> Any:
+    return typer.Option(flag, metavar="PATH", help=description, show_default=False)
+
+
+def _switch(flag: str, description: str) -> Any:
+    return typer.Option(flag, metavar="", help=description, rich_help_panel=OUTPUT_PANEL)
+
+
+Json = Annotated[bool, _switch("--json", "Print the summary as JSON.")]
+Quiet = Annotated[bool, _switch("--quiet", "Print nothing but warnings and errors.")]
+Overwrite = Annotated[bool, _switch("--overwrite", "Replace the file if it exists.")]
+DryRun = Annotated[bool, _switch("--dry-run", "Show what would be done, and write nothing.")]
+ResultOut = Annotated[str | None, _path("--out", "The Zarr result to write: a path or URL. Required.")]
+StoredResult = Annotated[str, _argument("RESULT", "A finished result.")]
+
+
+def _show(title: str, content: Mapping[str, Any], as_json: bool, quiet: bool) -> None:
+    if as_json:
+        print_json(content)
+    elif not quiet:
+        print_summary(title, content.get("summary", {}), content.get("notes", ()))
+
+
+def _show_summary(title: str, summary: Mapping[str, Any], as_json: bool, quiet: bool, **more: Any) -> None:
+    figures = {label: value for label, value in summary.items() if label != "notes"}
+    _show(title, {**more, "summary": figures, "notes": summary.get("notes", [])}, as_json, quiet)
+
+
+def _run_job(
+    job: ModuleType, inputs: tuple, settings: RunSettings, out: str | None, dry_run: bool, as_json: bool
+) -> None:
+    if dry_run:
+        with reporting(settings.quiet):
+            plan = job.plan(*inputs, settings)
+        _show_summary("Dry run: nothing was written", plan, as_json, settings.quiet, dry_run=True)
+        return
+    if not out:
+        raise InputError("--out is missing: say where to write the result, as in --out result.zarr")
+    with reporting(settings.quiet):
+        result = job.run(*inputs, settings, out=out)
+    name = public_name(out)
+    content = {"out": name, "reused": result.reused, **result.attrs}
+    _show(f"{name} is up to date" if result.reused else f"Wrote {name}", content, as_json, settings.quiet)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"daskdeconv {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def daskdeconv(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, metavar="", help="Show the version."
+        ),
+    ] = False,
+) -> None:
+    """Deconvolution of spatial spots and tumour samples, fast and in bounded memory."""
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")] = "daskdeconv-demo",
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Run on simulated data, and show the error against the known truth."""
+    from daskdeconv.demo import run
+
+    with reporting(quiet):
+        summary = run(out)
+    _show_summary(f"Wrote {public_name(out)}", summary, as_json, quiet, out=public_name(out))
+
+
+@app.command()
+@options_of(SpotSettings)
+def spots(
+    counts: Annotated[str, _argument("COUNTS", "Spatial counts: h5ad, Zarr, a vendor's folder or a table.")],
+    reference: Annotated[
+        str, _path("--reference", "Labelled single cells, a table of genes by types, or a saved signature.")
+    ],
+    out: ResultOut = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Estimate the cell-type proportions of each spot."""
+    settings = SpotSettings.parse(**options)
+    from daskdeconv.spots import job
+
+    _run_job(job, (counts, reference), settings, out, dry_run, as_json)
+
+
+@app.command()
+@options_of(TumorSettings)
+def tumor(
+    mixed: Annotated[str, _argument("MIXED", "Expression of the tumour samples, genes in rows.")],
+    normals: Annotated[
+        list[str], _path("--normal", "Reference samples of a normal component; once or twice.")
+    ],
+    out: ResultOut = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Estimate each sample's tumour share and its components' expression (DeMixT)."""
+    settings = TumorSettings.parse(**options)
+    from daskdeconv.tumor import job
+
+    _run_job(job, (mixed, normals), settings, out, dry_run, as_json)
+
+
+@app.command()
+@options_of(IngestSettings)
+def ingest(
+    source: Annotated[str, _argument("SOURCE", "Counts in any supported layout.")],
+    out: Annotated[str, _path("--out", "The Zarr store to write: a path or URL.")],
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Convert counts to chunked Zarr."""
+    settings = IngestSettings.parse(**options)
+    from daskdeconv.io.ingest import run
+
+    with reporting(quiet):
+        summary = run(source, settings, out=out)
+    _show_summary(f"Wrote {public_name(out)}", summary, as_json, quiet, out=public_name(out))
+
+
+@app.command()
+@options_of(SignatureSettings)
+def signature(
+    reference: Annotated[str, _argument("REF", "Labelled single cells, or a table of genes by types.")],
+    out: Annotated[str, _path("--out", "The Zarr signature to write: a path or URL.")],
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Sum a reference by cell type, and save it for reuse."""
+    settings = SignatureSettings.parse(**options)
+    from daskdeconv.spots import signature as job
+
+    _run_job(job, (reference,), settings, out, False, as_json)
+
+
+@app.command()
+@options_of(RunSettings, without=("update",))
+def batch(
+    config: Annotated[str, _argument("CONFIG", "A TOML file of jobs.")],
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Bring many results up to date. Exits with status 1 if any job fails."""
+    from daskdeconv.batch.config import read_batch
+    from daskdeconv.batch.runner import run_batch, tally
+
+    plan = read_batch(config, options)
+    with reporting(plan.run.quiet):
+        outcomes = run_batch(plan, dry_run=dry_run or plan.run.check)
+    counts = tally(outcomes)
+    content = {"summary": counts, "jobs": [outcome._asdict() for outcome in outcomes]}
+    _show(f"Batch {public_name(config)}", content, as_json, plan.run.quiet)
+    if counts["failed"] or (plan.run.check and counts["due"]):
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    result: StoredResult,
+    out: Annotated[str, _path("--out", "The HTML file to write.")],
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write a result as one self-contained HTML page."""
+    from daskdeconv.report.page import write_report
+
+    with reporting(quiet):
+        write_report(result, out, overwrite=overwrite)
+    _show(f"Wrote {public_name(out)}", {"out": public_name(out)}, as_json, quiet)
+
+
+@app.command()
+def export(
+    result: StoredResult,
+    out: Annotated[str, _path("--out", "The file to write: .csv, .tsv (or with .gz), .parquet, .h5ad.")],
+    variable: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="CSV or Parquet: write only this variable, such as cell_fraction."),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write a result as CSV, Parquet or h5ad."""
+    from daskdeconv.export import files
+
+    with reporting(quiet):
+        files.export(result, out, overwrite=overwrite, variable=variable)
+    _show(f"Wrote {public_name(out)}", {"out": public_name(out)}, as_json, quiet)

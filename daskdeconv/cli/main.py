@@ -1,0 +1,45 @@
+"""The entry point: prepares the process, and turns errors into a message and an exit status."""
+
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from daskdeconv.errors import InputError, RunError
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status: 0, 2 for bad input, 130 if interrupted, otherwise 1."""
+    from daskdeconv.cli.commands import app
+    from daskdeconv.cli.display import complain
+
+    try:
+        app(list(arguments), prog_name="daskdeconv")
+    except SystemExit as ended:
+        if ended.code == 128 + signal.SIGINT:
+            complain("Interrupted. Finished work is kept: run the same command again to go on.")
+        return int(ended.code or 0)
+    except InputError as error:
+        complain(f"error: {error}")
+        return 2
+    except (RunError, OSError) as error:
+        complain(f"error: {error}")
+    except MemoryError:
+        complain("error: out of memory; run the same command again with a lower --memory or fewer --threads")
+    except Exception:
+        complain(traceback.format_exc().rstrip())
+    return 1
+
+
+def main() -> None:
+    # Blocks are the unit of parallel work. Set before NumPy loads, this also spares starting BLAS's threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make a great many objects that live for ever, and looking among them for cycles is slow.
+    gc.set_threshold(100_000)
+    # A queue's time limit should stop workers and remove temporary files, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,88 @@
+"""Command-line options generated from a settings class, so that each is declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import ByteSize
+from pydantic.fields import FieldInfo
+
+from daskdeconv.engine.settings import RunSettings, Settings, Source
+from daskdeconv.io.settings import ReadSettings
+
+OUTPUT_PANEL = "Output"
+_OUTPUT_FIELDS = ("overwrite", "update", "check", "quiet")
+_PLACEHOLDERS = ((Source, "FILE"), (ByteSize, "SIZE"), (int, "N"), (float, "NUMBER"))
+
+
+def _types(annotation: Any) -> Iterator[Any]:
+    """An annotation and all that it is built from."""
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _types(argument)
+
+
+def _panel(name: str) -> str:
+    if name in _OUTPUT_FIELDS:
+        return OUTPUT_PANEL
+    if name in RunSettings.model_fields:
+        return "Running"
+    return "Reading the counts" if name in ReadSettings.model_fields else "Method"
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    """An option that is None unless given. Values stay text here: the settings class checks them."""
+    flag, types = "--" + name.replace("_", "-"), list(_types(field.annotation))
+    description = field.description or ""
+    value: Any
+    if bool in types:
+        value, placeholder = bool | None, ""
+        flag += "" if field.default is False else f"/--no-{flag[2:]}"
+    else:
+        value = list[str] | None if {list, tuple} & set(map(get_origin, types)) else str | None
+        placeholder = next((text for kind, text in _PLACEHOLDERS if kind in types), "NAME")
+        choices = [str(choice) for kind in types if get_origin(kind) is Literal for choice in get_args(kind)]
+        if not all(choice in description for choice in choices):
+            description += f" One of: {', '.join(choices)}."
+        if field.default not in (None, (), []):
+            description += f" Default: {field.default}."
+    option = typer.Option(
+        flag,
+        help=description.replace("[", r"\["),
+        metavar=placeholder,
+        show_default=False,
+        rich_help_panel=_panel(name),
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value, option]
+    )
+
+
+def options_of(
+    settings: type[Settings], without: tuple[str, ...] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command an option for each field. Those that the user gave reach it as `**options`."""
+    fields = settings.model_fields
+    order = ("Method", "Reading the counts", "Running", OUTPUT_PANEL)
+    names = sorted(
+        (name for name in fields if name not in without), key=lambda name: order.index(_panel(name))
+    )
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            command(
+                **{key: value for key, value in arguments.items() if key not in fields or value is not None}
+            )
+
+        declared = inspect.signature(command).parameters.values()
+        own = [p.replace(kind=p.KEYWORD_ONLY) for p in declared if p.kind != p.VAR_KEYWORD]
+        generated = [_parameter(name, fields[name]) for name in names if name not in {p.name for p in own}]
+        parameters = [*generated, *own]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
