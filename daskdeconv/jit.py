@@ -25,8 +25,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 
 @cache
 def _sources_checksum(folder: Path) -> int:
-    """Of this file, and of those in `folder` that hold compiled code."""
-    sources = (path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))])
+    """Of the files here and in `folder` that hold compiled code."""
+    sources = (
+        path.read_bytes() for path in sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
+    )
     return zlib.crc32(b"".join(source for source in sources if b".jit " in source or b"from numba" in source))
 
 
@@ -68,16 +70,22 @@ def inline(function: Function) -> Function:
 
 
 @inline
+def twice_atanh(s: Any) -> Any:
+    """log((1 + s) / (1 - s)) for |s| below 0.172, of a number or a vector."""
+    z = s * s
+    return s * (
+        2 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9 + z * (2 / 11 + z * (2 / 13 + z * (2 / 15)))))))
+    )
+
+
+@inline
 def fast_log(x: float) -> float:
     """Natural logarithm of a positive, normal float64, to 1e-12. Unlike libm's, it vectorises."""
     # Split x into 2**exponent * mantissa with the mantissa in [sqrt(1/2), sqrt(2)).
     bits = np.float64(x).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    z = s * s
-    atanh = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z * (1 / 13 + z / 15))))))
-    return np.int32(exponent) * 0.6931471805599453 + 2.0 * s * atanh
+    return np.int32(exponent) * 0.6931471805599453 + twice_atanh((mantissa - 1.0) / (mantissa + 1.0))
 
 
 class _CompileNotice(event.Listener):

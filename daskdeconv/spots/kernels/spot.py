@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import routine
-from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
+from daskdeconv.simd import LANES, aligned_zeros, load, repeat, store, total
 
 # Keeps a gene that no type in the mixture expresses from dividing by zero.
 LEAST_MEAN = 1e-40
@@ -21,18 +21,6 @@ class Spot(NamedTuple):
     slope: np.ndarray  # the objective's derivative in each mean
     curvature: np.ndarray  # minus its second derivative
     scratch: np.ndarray
-
-
-def padded(length: int) -> int:
-    return -(-length // LANES) * LANES
-
-
-def aligned_zeros(shape: tuple[int, int], dtype: type = np.float64) -> np.ndarray:
-    """Zeros that begin on a cache line. A vector that straddles two lines takes twice as long to load."""
-    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def spot_with(design: np.ndarray) -> Spot:
