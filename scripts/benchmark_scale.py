@@ -2,36 +2,38 @@
 
     python scripts/benchmark_scale.py REFERENCE.h5ad FOLDER [growth] [resume] [workers] [cap]
 
-Inputs are made in FOLDER from the reference's cells, and kept for the next run. `cap` needs about 15 GB there.
+Inputs are made in FOLDER from the reference's cells, and kept. `cap` needs about 15 GB there.
 """
 
 import argparse
 import logging
-import multiprocessing
-import os
 import resource
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
+
+import measuring
 
 CAP_BYTES = 2 * 10**9
 PROJECTED_SPOTS, PROJECTED_CORES = 10**8, 256
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    peak_mb: float
-
-    def __str__(self):
-        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} CPU s, peak {self.peak_mb:.0f} MB"
+def cap_memory():
+    """A hard limit on all private writable memory, touched or not."""
+    resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
 
 
-def write_many_cells(reference, n_cells, out):
-    """The reference's cells, repeated. It runs in a child, whose memory later commands do not inherit."""
+def write_bins(out, reference, n_bins):
+    import anndata
+    import make_bins
+
+    make_bins.write_bins(anndata.read_h5ad(reference), n_bins, out)
+
+
+def write_many_cells(out, reference, n_cells):
+    """The reference's cells, repeated."""
     import anndata
     import numpy as np
     import pandas as pd
@@ -58,46 +60,27 @@ class Bench:
         self.unfinished = folder / "result.zarr.partial"
 
     def bins(self, n_bins):
-        path, making = self.folder / f"bins-{n_bins}.zarr", self.folder / "making.zarr"
-        if not path.exists():
-            script = Path(__file__).with_name("make_bins.py")
-            subprocess.run([sys.executable, script, self.reference, str(n_bins), making], check=True)
-            making.rename(path)
-        return path
+        return measuring.made(self.folder / f"bins-{n_bins}.zarr", write_bins, self.reference, n_bins)
 
     def cells(self, n_cells):
-        path, making = self.folder / f"cells-{n_cells}.zarr", self.folder / "making.zarr"
-        if not path.exists():
-            with multiprocessing.Pool(1) as pool:
-                pool.apply(write_many_cells, (self.reference, n_cells, making))
-            making.rename(path)
-        return path
+        return measuring.made(
+            self.folder / f"cells-{n_cells}.zarr", write_many_cells, self.reference, n_cells
+        )
 
     def clear(self):
         for path in (self.out, self.unfinished):
             shutil.rmtree(path, ignore_errors=True)
 
-    def start(self, counts, reference=None, capped=False):
-        def cap():
-            resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
-
+    def command(self, counts, reference=None):
         options = ["--reference", reference or self.reference, "--out", self.out, "--threads", "2", "--quiet"]
-        command = [sys.executable, "-m", "daskdeconv", "spots", counts, *options]
-        return subprocess.Popen(command, preexec_fn=cap if capped else None)
+        return [*measuring.DASKDECONV, "spots", counts, *options]
 
-    def measure(self, *inputs, fresh=True, **options):
-        if fresh:
-            self.clear()
-        began = time.perf_counter()
-        process = self.start(*inputs, **options)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            sys.exit(f"the command failed with status {process.returncode}")
-        return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024e-6)
+    def measure(self, *inputs, **options):
+        self.clear()
+        return measuring.measure(self.command(*inputs), **options)
 
     def median(self, counts):
-        return sorted(self.measure(counts) for _ in range(self.repeats))[self.repeats // 2]
+        return measuring.median(lambda: self.measure(counts), self.repeats)
 
     def growth(self):
         small, large = self.median(self.bins(self.n_bins // 10)), self.median(self.bins(self.n_bins))
@@ -108,8 +91,8 @@ class Bench:
 
     def cap(self):
         many_bins, many_cells = self.bins(10 * self.n_bins), self.cells(self.n_bins)
-        print(f"{10 * self.n_bins:,} bins, capped at 2 GB: {self.measure(many_bins, capped=True)}")
-        cost = self.measure(self.bins(self.n_bins // 10), many_cells, capped=True)
+        print(f"{10 * self.n_bins:,} bins, capped at 2 GB: {self.measure(many_bins, preexec_fn=cap_memory)}")
+        cost = self.measure(self.bins(self.n_bins // 10), many_cells, preexec_fn=cap_memory)
         print(f"a reference of {self.n_bins:,} cells, capped at 2 GB: {cost}")
 
     def resume(self):
@@ -117,13 +100,13 @@ class Bench:
         whole = self.median(counts)
         n_blocks = len(list((self.out / "status" / "c").iterdir()))
         self.clear()
-        with self.start(counts) as process:
+        with subprocess.Popen(self.command(counts)) as process:
             while (done := len(list(self.unfinished.glob("run-*/stage-1-*/[0-9]*")))) < 0.75 * n_blocks:
                 if process.poll() is not None:
                     sys.exit("the run ended before it could be killed")
                 time.sleep(0.01)
             process.kill()
-        rerun = self.measure(counts, fresh=False)
+        rerun = measuring.measure(self.command(counts))
         print(f"killed after {done} of {n_blocks} blocks; rerun: {rerun}; whole run: {whole}")
         print(f"  the rerun takes {rerun.seconds / whole.seconds:.0%} of a whole run")
 

@@ -7,14 +7,14 @@ import sys
 import jobs
 import pytest
 import xarray
-from daskdeconv.spots.settings import SignatureSettings, SpotSettings
-from daskdeconv.tumor.settings import TumorSettings
 
 from daskdeconv import __version__
 from daskdeconv.cli import display
 from daskdeconv.cli.main import run
 from daskdeconv.engine.progress import tracked
 from daskdeconv.io.settings import IngestSettings
+from daskdeconv.spots.settings import SignatureSettings, SpotSettings
+from daskdeconv.tumor.settings import TumorSettings
 
 SPOTS = "spots slide.h5ad --reference ref.h5ad"
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 import servers
 import toy_job
+import xarray
 
 from daskdeconv.engine.result import open_dataset
 from daskdeconv.errors import RunError
@@ -88,3 +89,10 @@ def test_a_living_process_keeps_its_output_and_a_dead_one_does_not(out):
         with pytest.raises(RunError, match="another run is writing it"):
             toy_job.run(out, overwrite=True)
     toy_job.assert_right(toy_job.run(out).dataset())
+
+
+@pytest.mark.parametrize("job", ["spots"], indirect=True)
+def test_a_client_killed_in_a_stage_that_reads_an_earlier_one(job, out):
+    ended = faults.run("SIGKILL", r"stage-2-[^/]*/\d+$", 3, job.arguments(out, smooth=True, **OPTIONS))
+    assert ended.returncode == -signal.SIGKILL
+    xarray.testing.assert_allclose(job.run(out, smooth=True), job.run(None, smooth=True), atol=1e-5)
