@@ -6,18 +6,16 @@ The default size needs about 12 GB of free disk.
 """
 
 import argparse
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pyarrow as pa
+from measuring import DASKDECONV, made, measure
 from pyarrow import csv
 
 from daskdeconv.io.open import open_counts
@@ -34,7 +32,7 @@ def columns(n_spots: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         yield gene, starts + random.integers(STRIDE, size=len(starts)), random.geometric(0.6, len(starts))
 
 
-def write_mtx(folder: Path, n_spots: int) -> Path:
+def write_mtx(folder: Path, n_spots: int) -> None:
     folder.mkdir()
     (folder / "features.tsv").write_text("".join(f"id{i}\tg{i}\tGene Expression\n" for i in range(N_GENES)))
     (folder / "barcodes.tsv").write_text("".join(f"spot{i}\n" for i in range(n_spots)))
@@ -44,10 +42,9 @@ def write_mtx(folder: Path, n_spots: int) -> Path:
         for gene, spots, values in columns(n_spots):
             lines = pa.table({"gene": np.full(len(spots), gene + 1), "spot": spots + 1, "value": values})
             csv.write_csv(lines, file, csv.WriteOptions(include_header=False, delimiter=" "))
-    return folder
 
 
-def write_csc(path: Path, n_spots: int) -> Path:
+def write_csc(path: Path, n_spots: int) -> None:
     length = n_spots // STRIDE
     with h5py.File(path, "w") as file:
         for key, prefix, count in (("obs", "spot", n_spots), ("var", "g", N_GENES)):
@@ -59,18 +56,6 @@ def write_csc(path: Path, n_spots: int) -> Path:
         for gene, spots, values in columns(n_spots):
             span = slice(gene * length, (gene + 1) * length)
             indices[span], data[span] = spots, values
-    return path
-
-
-def measure(command: str, source: Path, out: Path) -> str:
-    line = [sys.executable, "-m", "daskdeconv", command, str(source), "--out", str(out), "--quiet"]
-    start = time.perf_counter()
-    with subprocess.Popen(line) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed on {source}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    return f"{time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} CPU s, {peak:.2f} GB"
 
 
 def check(out: Path, n_spots: int) -> None:
@@ -96,7 +81,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         for name, write in (("mtx", write_mtx), ("csc.h5ad", write_csc)):
             (work := Path(folder, "work")).mkdir()
-            print(f"{name}: {measure('ingest', write(work / name, n_spots), work / 'out.zarr')}", flush=True)
+            source = made(work / name, write, n_spots)
+            cost = measure([*DASKDECONV, "ingest", source, "--out", work / "out.zarr", "--quiet"])
+            print(f"{name}: {cost}", flush=True)
             check(work / "out.zarr", n_spots)
             shutil.rmtree(work)
 

@@ -7,10 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark_ingest import measure
+from measuring import DASKDECONV, measure
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for command, suffix in (("report", "html"), *(("export", s) for s in ("csv", "parquet", "h5ad"))):
             out = Path(folder, f"result.{suffix}")
-            print(f"{suffix}: {measure(command, Path(sys.argv[1]), out)}, {out.stat().st_size / 1e6:.1f} MB")
+            cost = measure([*DASKDECONV, command, sys.argv[1], "--out", out, "--quiet"])
+            print(f"{suffix}: {cost}, file {out.stat().st_size / 1e6:.1f} MB")

@@ -50,7 +50,7 @@ def _sentence(note: str) -> str:
 
 def _shown(value: Any) -> str:
     if value is None or isinstance(value, bool):
-        return {None: "not set", True: "yes", False: "no"}[value]
+        return {None: "default", True: "yes", False: "no"}[value]
     if isinstance(value, int | float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
     return ", ".join(map(_shown, value)) if isinstance(value, list) else str(value)

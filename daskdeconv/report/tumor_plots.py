@@ -50,7 +50,7 @@ def plot_convergence(result: Any) -> Figure:
     trace = values_of(_tumor_result(result, TRACE)[TRACE]).astype(float)
     trace = trace[np.isfinite(trace)]
     figure, axes = new_axes(x="Iteration", y="Log-likelihood still to gain")
-    axes.plot(np.arange(1, len(trace) + 1), trace.max(initial=-np.inf) - trace, ".-", color=style.ACCENT)
+    axes.plot(np.arange(len(trace)), trace.max(initial=-np.inf) - trace, ".-", color=style.ACCENT)
     axes.set_yscale("symlog", linthresh=0.01)
     axes.set_ylim(bottom=-0.002)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from daskdeconv import InputError, deconvolve_tumor
+from daskdeconv.report import spot_plots, tumor_plots
+from daskdeconv.simulate.tumor import simulate_cohort
+
+NAMES = ["<script>", r"$\bad{$"]
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    cohort = simulate_cohort(genes=80, samples=12, references=10)
+    cohort.mixed.columns = [*NAMES, *cohort.mixed.columns[2:]]
+    return cohort
+
+
+@pytest.fixture(scope="module")
+def result(cohort):
+    return deconvolve_tumor(cohort.mixed, cohort.normals, expression=False)
+
+
+def test_the_page_is_whole_and_names_stay_text(result, report):
+    page = report(result)
+    titles = {"Proportions", "Convergence", "Likelihood along the overall scale", "Tumour against normal1"}
+    assert titles <= set(page.texts)
+    assert set(NAMES) <= page.chart_texts
+    assert "script" not in page.tags
+    assert page.browse() == []
+
+
+def test_given_proportions_have_no_fit_to_show(cohort, report):
+    given = cohort.proportion.set_axis(cohort.mixed.columns)
+    result = deconvolve_tumor(cohort.mixed, cohort.normals, proportions=given)
+    assert "Convergence" not in report(result).texts
+    with pytest.raises(InputError, match="given proportions"):
+        tumor_plots.plot_convergence(result)
+
+
+def test_proportions_are_drawn_in_order_with_their_intervals(result):
+    intervals, points = tumor_plots.plot_proportions(result).axes[0].collections
+    tumor = result.sel(component="tumor")
+    tumor = tumor.sortby(tumor["proportion"])
+    assert_allclose(points.get_offsets()[:, 1], tumor["proportion"])
+    assert_allclose(np.array(intervals.get_segments())[:, 1, 1], tumor["proportion_upper"])
+
+
+def test_plots_of_the_other_job_are_refused(result):
+    with pytest.raises(InputError, match="spots job"):
+        spot_plots.plot_composition(result)
