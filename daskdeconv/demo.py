@@ -1,0 +1,75 @@
+"""Both jobs on seeded, simulated data, scored against the truth that made it."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray
+
+from daskdeconv.engine.places import Place, locate
+from daskdeconv.errors import InputError
+from daskdeconv.report.page import write_report
+from daskdeconv.simulate.spots import simulate_slide
+from daskdeconv.simulate.tumor import simulate_cohort
+from daskdeconv.spots.job import deconvolve_spots
+from daskdeconv.tumor.job import deconvolve_tumor
+
+
+def run(out: Any) -> dict[str, Any]:
+    """Write inputs, truths, results and reports into the folder `out`, and return a summary."""
+    folder = locate(out)
+    if folder.is_file():
+        raise InputError(f"{folder}: it is a file; name a folder with --out")
+    slide = simulate_slide(2500, 1000, 6, depth=2000, platform_spread=0.3, seed=0)
+    cohort = simulate_cohort(genes=600, samples=40, purity=(0.2, 0.8), seed=0)
+    inputs = {
+        "spots.h5ad": slide.spots.write_h5ad,
+        "reference.h5ad": slide.reference.write_h5ad,
+        "spots-truth.csv": slide.proportion.to_csv,
+        "spots-truth-cells.csv": slide.cell_fraction.to_csv,
+        "mixed.csv": cohort.mixed.to_csv,
+        "normal.csv": cohort.normals[0].to_csv,
+        "tumor-truth.csv": cohort.proportion.to_csv,
+    }
+    _add_files(folder, inputs)
+
+    def path(name: str) -> str:
+        return (folder / name).url
+
+    spots = deconvolve_spots(path("spots.h5ad"), path("reference.h5ad"), out=path("spots.zarr"))
+    tumor = deconvolve_tumor(path("mixed.csv"), [path("normal.csv")], out=path("tumor.zarr"))
+    reports = {f"{job}.html": partial(write_report, path(f"{job}.zarr")) for job in ("spots", "tumor")}
+    _add_files(folder, reports)
+
+    return {
+        "slide": f"{len(slide.proportion):,} spots, {slide.proportion.shape[1]} cell types",
+        "RMSE of proportion": _rmse(spots["proportion"], slide.proportion),
+        "RMSE of cell_fraction": _rmse(spots["cell_fraction"], slide.cell_fraction),
+        "cohort": f"{cohort.mixed.shape[1]} tumours, {len(cohort.mixed)} genes",
+        "RMSE of the tumour share": _rmse(tumor["proportion"], cohort.proportion[["tumor"]]),
+        "reports": [str(folder / name) for name in reports],
+    }
+
+
+def _add_files(folder: Place, writers: Mapping[str, Callable[[Path], Any]]) -> None:
+    """Write the files that are missing. One that is there must be what would be written, and stays."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, write in writers.items():
+            write(Path(scratch, name))
+        contents = {name: Path(scratch, name).read_bytes() for name in writers}
+    for name, content in contents.items():
+        place = folder / name
+        if place.exists() and not (place.is_file() and place.read() == content):
+            raise InputError(f"{place}: it exists and is not this demo's; choose another folder with --out")
+    for name, content in contents.items():
+        if not (folder / name).exists():
+            (folder / name).write(content)
+
+
+def _rmse(estimate: xarray.DataArray, truth: pd.DataFrame) -> float:
+    errors = estimate.to_pandas().loc[truth.index, truth.columns].to_numpy() - truth.to_numpy()
+    return round(float(np.sqrt(np.mean(errors**2))), 4)
