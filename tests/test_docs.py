@@ -1,0 +1,81 @@
+"""The manual's examples run, its links lead somewhere, and it names every output and option."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import daskdeconv
+from daskdeconv import demo
+from daskdeconv.spots import signature
+from daskdeconv.spots.settings import SpotSettings
+from daskdeconv.spots.variables import CALLS, STATUSES, VARIABLES
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```(bash|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def text_of(*names):
+    return "\n".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in names)
+
+
+def programs(page):
+    """A page's shell blocks as one script, and then its Python blocks as another."""
+    blocks = EXAMPLE.findall(text_of(page))
+    for language, runner in (("bash", ["bash", "-euo", "pipefail"]), ("python", [sys.executable, "-Werror"])):
+        if code := "".join(code for kind, code in blocks if kind == language):
+            yield [*runner, "-c", code]
+
+
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "daskdeconv-demo"
+    demo.run(folder)
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(programs(page))], ids=lambda page: page.name)
+def test_examples_run(page, demo_folder, tmp_path):
+    shutil.copytree(demo_folder, tmp_path / demo_folder.name)
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, "MPLBACKEND": "agg"}
+    for program in programs(page):
+        done = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text_of(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", words).replace(" ", "-") for words in headings]
+
+
+def test_the_start_page_lists_every_page_and_public_name():
+    start = text_of("index.md")
+    assert [page.name for page in PAGES[2:] if f"({page.name})" not in start] == ["index.md"]
+    assert not [name for name in daskdeconv.__all__ if f"`{name}" not in start]
+
+
+def test_every_spot_output_is_explained():
+    page = text_of("spot-outputs.md")
+    assert not [name for name in (*VARIABLES, *STATUSES, *CALLS) if f"`{name}`" not in page]
+
+
+def test_every_signature_variable_is_explained():
+    section = text_of("result-format.md").partition("## Signatures")[2]
+    assert not [variable.name for variable in signature.VARIABLES if f"`{variable.name}`" not in section]
+
+
+def test_every_spots_option_is_explained():
+    pages = text_of("spots.md", "spot-models.md", "inputs.md", "clusters.md", "batches.md")
+    assert not [name for name in SpotSettings.model_fields if f"--{name.replace('_', '-')}" not in pages]
