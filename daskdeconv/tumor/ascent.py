@@ -56,7 +56,9 @@ def maximise(
     state = state._replace(trace=np.append(state.trace[:-1], value))
     while len(state.trace) <= max_iterations and not state.converged:
         step = _direction(gradient, state, precondition)
-        step /= max(1.0, np.abs(step).max() / 2)
+        # Clipping keeps one runaway gene from shortening every other step, but may not point uphill.
+        clipped, scaled = np.clip(step, -1, 1), step / max(1.0, np.abs(step).max())
+        step = clipped if clipped @ gradient > scaled @ gradient else scaled
         while (promise := step @ gradient) > tolerance:
             new_value, new_gradient = objective(state.point + step)
             if new_value >= value + 1e-4 * promise:

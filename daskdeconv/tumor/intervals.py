@@ -35,7 +35,7 @@ def profile_scale(joint: JointFit, best: Ascent, executor: Executor, max_iterati
     heights = []
     for share in candidates:
         target = np.append(mean[:-1] / mean[:-1].sum() * (1 - share), share)
-        design = replace(joint.design, mean=target, weight=weight, held=(len(mean) - 1,))
+        design = replace(joint.design, mean=target, weight=weight, held=True)
         tumor, samples = joint.unpack(best.point.copy())
         samples[:, 1:] = np.log(proportion / mean)[:, 1:] - np.log(proportion / mean)[:, :1]
         held = JointFit(joint.panel, design, executor)

@@ -23,8 +23,8 @@ class Design:
     mean: np.ndarray
     """The cohort's mean proportions, with samples weighted by `weight`. The fit starts from them."""
     weight: np.ndarray
-    held: tuple[int, ...]
-    """The components whose mean stays where it starts."""
+    held: bool
+    """Whether the mean tumour share stays where it starts."""
     spike_ins: np.ndarray
     """The log weights of the panel's last columns, which are not fitted."""
 
@@ -40,7 +40,7 @@ def _part_information(genes: slice, panel: Panel, tumor: np.ndarray, log_weight:
 class JointFit:
     """The objective. A point is the genes' parameters, then for each sample a log size and its logits.
 
-    Logits are relative to the first normal and to the design's mean. Held means are not penalised but met
+    Logits are relative to the first normal and to the design's mean. A held mean is not penalised but met
     exactly, by a shift that all samples share, so the fit has no constraints left.
     """
 
@@ -49,7 +49,7 @@ class JointFit:
         self._shared = executor.share(panel)
         self._parts = split(slice(0, len(panel)), max(1, _CELLS_A_TASK // panel.values.shape[1]))
         self._shape = (len(design.log_size), len(design.mean))
-        self.tolerance = 1e-4 + 2e-7 * panel.values.size
+        self.tolerance = 5e-3 + 1e-6 * panel.values.size
 
     def start(self) -> np.ndarray:
         samples = np.zeros(self._shape)
@@ -61,16 +61,15 @@ class JointFit:
 
     def place(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's proportions and log size factor."""
-        design, held = self.design, list(self.design.held)
+        design = self.design
         logits = np.log(design.mean) + samples * (np.arange(self._shape[1]) > 0)
         for _ in range(100):
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
             shares = odds / odds.sum(axis=1, keepdims=True)
-            gap = (design.mean - design.weight @ shares)[held]
-            if np.abs(gap).max(initial=0) < 1e-13:
+            gap = design.mean[-1] - design.weight @ shares[:, -1]
+            if not design.held or abs(gap) < 1e-13:
                 break
-            shift = np.linalg.solve(self._mean_jacobian(shares)[np.ix_(held, held)], gap)
-            logits[:, held] += shift / max(1.0, np.abs(shift).max())
+            logits[:, -1] += np.clip(gap / self._mean_slopes(shares)[:, -1].sum(), -1, 1)
         stretch = 0.0 if self.panel.plain else samples[:, 0] - design.weight @ samples[:, 0]
         return shares, design.log_size + stretch
 
@@ -82,12 +81,9 @@ class JointFit:
         by_weight = sum(part.by_sample for part in parts)[: len(shares)]  # type: ignore[index]
         by_size = by_weight.sum(axis=1)
         gradient = by_weight - shares * by_size[:, None]
-        if held := list(self.design.held):
-            pull = np.zeros(self._shape[1])
-            pull[held] = np.linalg.solve(
-                self._mean_jacobian(shares)[np.ix_(held, held)], gradient.sum(axis=0)[held]
-            )
-            gradient -= self.design.weight[:, None] * shares * (pull - (shares @ pull)[:, None])
+        if self.design.held:
+            slopes = self._mean_slopes(shares)
+            gradient -= slopes * gradient[:, -1].sum() / slopes[:, -1].sum()
         gradient[:, 0] = 0.0 if self.panel.plain else by_size - self.design.weight * by_size.sum()
         excess, precision = self._prior(samples)
         value = sum(part.value.sum() for part in parts) - 0.5 * (precision * excess**2).sum()
@@ -132,9 +128,10 @@ class JointFit:
             return samples - np.clip(samples, -_LOGIT_WALL, _LOGIT_WALL), np.ones(self._shape[1])
         return samples, np.array([_SIZE_SD, _LOGIT_SD, _LOGIT_SD])[: self._shape[1]] ** -2.0
 
-    def _mean_jacobian(self, shares: np.ndarray) -> np.ndarray:
-        weighted = self.design.weight[:, None] * shares
-        return np.diag(weighted.sum(axis=0) + 1e-14) - weighted.T @ shares
+    def _mean_slopes(self, shares: np.ndarray) -> np.ndarray:
+        """The derivative of the mean tumour share by each sample's logits."""
+        is_tumor = np.arange(self._shape[1]) == self._shape[1] - 1
+        return (self.design.weight * shares[:, -1])[:, None] * (is_tumor - shares) + 1e-18
 
     def _log_weight(self, shares: np.ndarray, log_size: np.ndarray) -> np.ndarray:
         return np.vstack([np.log(shares) + log_size[:, None], self.design.spike_ins])

@@ -10,16 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdeconv.tumor.moments import Moments, moderate, moments_of
+from daskdeconv.tumor.moments import Moments, moderated, moments_of
 
 BRIGHT_GENES = 2000
 """Only each normal's brightest genes are used: background and sampling noise hide the edge among the rest."""
-EDGE_QUANTILE = 0.01
-RESIDUAL = 0.07
-"""What genes at the edge are taken to keep, in the tumour, of their normal expression."""
-WEIGHT_POWER = 0.5
-NOISE = 0.1
-TILT = 1.0
+EDGE_QUANTILE = 0.005
+RESIDUAL, LARGEST_RESIDUAL = 0.02, 0.25
+"""What genes at the edge are taken to keep, in the tumour, of their normal expression; and at most."""
 _LEAST_SHARE = 1e-3
 _GRID = np.linspace(-5.0, 0.5, 221)
 
@@ -51,7 +48,8 @@ class _Ratios:
         for part, normal in zip(parts, normals, strict=True):
             variance += (part[genes] / level) ** 2 * normal.variance[genes] / normal.n
         ratio = np.clip(np.log(mixed.mean[genes] / level + 1e-9), _GRID[0], _GRID[-1])
-        weight = np.minimum(level, np.quantile(level, 0.98)) ** WEIGHT_POWER / (variance + NOISE**2)
+        # Bright, steady genes count for more, but no handful of them may decide.
+        weight = np.sqrt(np.minimum(level, np.quantile(level, 0.98))) / (variance + 0.15**2)
         self.weight = (weight / weight.sum()).astype(np.float32)
         distance = np.minimum((ratio[:, None] - _GRID) ** 2 / variance[:, None], 30).astype(np.float32)
         self.kernel = np.exp(-0.5 * distance)
@@ -74,10 +72,10 @@ class _Ratios:
 
 def estimate_scale(values: np.ndarray, references: list[np.ndarray]) -> Scale:
     """From the normalised values of the bright genes in the mixed samples and in each reference."""
-    normals = [_steady(moments_of(reference)) for reference in references]
+    normals = [moderated(moments_of(reference)) for reference in references]
     evidence, excess = _departure(values, references, normals)
     # The purest samples show the edge best, but without clear evidence they are only the oddest ones.
-    weight = (1 - evidence) + evidence * np.maximum(excess, 0) ** TILT + 1e-3
+    weight = (1 - evidence) + evidence * np.maximum(excess, 0) + 1e-3
     weight /= weight.sum()
     mixed = _weighted_moments(values, weight, excess, normals)
 
@@ -91,15 +89,11 @@ def estimate_scale(values: np.ndarray, references: list[np.ndarray]) -> Scale:
     share = evidence * (1 - ratios.edge(EDGE_QUANTILE)) / (1 - RESIDUAL)
     share = float(np.clip(share, _LEAST_SHARE, 0.99))
     lower = float(np.clip(evidence * (1 - ratios.edge(0.05)) - 0.03, 0, share))
-    upper = float(np.clip((1 - ratios.edge(EDGE_QUANTILE / 2)) / (1 - 4 * RESIDUAL) + 0.01, share, 1))
+    upper = float(np.clip((1 - ratios.edge(EDGE_QUANTILE / 2)) / (1 - LARGEST_RESIDUAL) + 0.01, share, 1))
     split_error = np.abs(splits - blend[0])[edges > edges.max() - 0.02].max() + 0.05 * (len(normals) - 1)
     candidates = np.linspace(0.0, 0.96, 25)
     mean = np.append((1 - share) * blend, share)
     return Scale(mean, weight, lower, upper, split_error, candidates, ratios.log_likelihood(1 - candidates))
-
-
-def _steady(moments: Moments) -> Moments:
-    return moments._replace(variance=moderate(moments.variance, moments.mean, moments.n))
 
 
 def _weighted_moments(
@@ -146,6 +140,6 @@ def _departure(
         # An unbiased estimate of tr(covariance^2); two samples allow none.
         squares = ((gram**2).sum() - m * trace**2) / ((m - 1) * (m + 2)) if m > 1 else trace**2 / 10
         freedom = min(freedom, np.clip(trace**2 / (squares + 1e-12), 1, 50))
-    weak, strong = fdtri(freedom, freedom * (n_least - 1), [0.99, 0.9999])
+    weak, strong = fdtri(freedom, freedom * (n_least - 1), [0.95, 0.999])
     evidence = np.clip((distance / expected - weak) / (strong - weak), 0, 1)
     return float(evidence), direction @ outside / distance

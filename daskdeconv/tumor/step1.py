@@ -18,7 +18,6 @@ from daskdeconv.tumor.settings import TumorSettings
 from daskdeconv.tumor.study import Reference, Study
 
 log = logging.getLogger(__name__)
-HOLD_SPLIT = True
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,8 @@ def fit_shares(
     def fit(genes: np.ndarray, key: str) -> tuple[JointFit, Ascent]:
         log.info("Fitting the proportions of %d samples on %d genes", len(study.size), len(genes))
         panel, spike_ins = _with_spike_ins(study.panel(genes, study.gather(genes, executor)), study, settings)
-        last = len(study.components) - 1
-        held = () if study.plain else tuple(range(1 if HOLD_SPLIT else last, last + 1))
-        joint = JointFit(
-            panel, Design(np.log(study.size), scale.mean, scale.weight, held, spike_ins), executor
-        )
+        design = Design(np.log(study.size), scale.mean, scale.weight, not study.plain, spike_ins)
+        joint = JointFit(panel, design, executor)
         saved = result.load(key)
         state = Ascent.restore(saved) if saved else Ascent.start(joint.start())
         state = maximise(
@@ -100,7 +96,7 @@ def _survey_bright_genes(
 
 
 def _with_spike_ins(panel: Panel, study: Study, settings: TumorSettings) -> tuple[Panel, np.ndarray]:
-    """Add samples drawn from the normals' fit, and give their fixed log weights. R pins them at 99% normal."""
+    """Add samples drawn from the normals' fit, and give their log weights, pinned at 99% normal."""
     n, n_normals = spike_in_count(study, settings), panel.normal_mu.shape[1]
     source, rng = np.arange(n) % n_normals, np.random.default_rng(settings.seed)
     mu, sigma = panel.normal_mu[:, source], panel.normal_sigma[:, source]
@@ -108,6 +104,5 @@ def _with_spike_ins(panel: Panel, study: Study, settings: TumorSettings) -> tupl
         drawn = rng.poisson(rng.gamma(sigma**-2, np.exp(mu) * sigma**2))
     else:
         drawn = rng.normal(mu, sigma)
-    stray = 0.01 if study.plain else 1e-4
-    weights = np.where(source[:, None] == np.arange(n_normals + 1), 1 - stray, stray / n_normals)
+    weights = np.where(source[:, None] == np.arange(n_normals + 1), 0.99, 0.01 / n_normals)
     return replace(panel, values=np.ascontiguousarray(np.hstack([panel.values, drawn]))), np.log(weights)
