@@ -14,6 +14,9 @@ from typing import NamedTuple
 
 DASKDECONV = [sys.executable, "-m", "daskdeconv"]
 
+# Without bytecode, which pip writes but uv and editable installs do not, imports take several times as long.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 class Cost(NamedTuple):
     seconds: float
