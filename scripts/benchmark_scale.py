@@ -13,11 +13,20 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import measuring
 
 CAP_BYTES = 2 * 10**9
 PROJECTED_SPOTS, PROJECTED_CORES = 10**8, 256
+
+
+class Split(NamedTuple):
+    """Seconds of a job in its block-mapping stage, and outside it."""
+
+    stage: float
+    serial: float
+    n_blocks: int
 
 
 def cap_memory():
@@ -110,46 +119,48 @@ class Bench:
         print(f"killed after {done} of {n_blocks} blocks; rerun: {rerun}; whole run: {whole}")
         print(f"  the rerun takes {rerun.seconds / whole.seconds:.0%} of a whole run")
 
-    def on_workers(self, n_workers):
-        """Seconds for the whole job, for its block-mapping stage, and for a task that does nothing."""
-        import daskdeconv.spots.job as job
+    def split(self, client, n_bins):
         from daskdeconv.engine import progress
-        from daskdeconv.engine.executor import open_client, open_executor
+        from daskdeconv.spots import job
         from daskdeconv.spots.settings import SpotSettings
 
-        records = []
-        progress.log.setLevel(logging.DEBUG)
-        progress.log.filters = [records.append]
-        settings, runs = SpotSettings(workers=n_workers, threads=1, overwrite=True), []
-        with open_client(settings) as client:
-            for n_bins in [self.n_bins // 10] + [self.n_bins] * self.repeats:  # the first loads the kernels
-                counts, began = self.bins(n_bins), time.perf_counter()
-                records.clear()
-                job.run(counts, self.reference, settings, out=self.out, client=client)
-                fitting = [
-                    r for r in records if hasattr(r, "progress") and r.progress.stage == "Fitting spots"
-                ]
-                runs.append((time.perf_counter() - began, fitting[-1].created - fitting[0].created))
-            with open_executor(settings, client) as executor:
+        def once():
+            self.clear()
+            counts, records, began = self.bins(n_bins), [], time.perf_counter()
+            progress.log.setLevel(logging.DEBUG)
+            progress.log.filters = [records.append]
+            job.run(counts, self.reference, SpotSettings(), out=self.out, client=client)
+            whole = time.perf_counter() - began
+            fitting = [r for r in records if hasattr(r, "progress") and r.progress.stage == "Fitting spots"]
+            stage = fitting[-1].created - fitting[0].created
+            return Split(stage, whole - stage, fitting[0].progress.total)
+
+        return measuring.median(once, self.repeats)
+
+    def workers(self):
+        from daskdeconv.engine.executor import open_client, open_executor
+        from daskdeconv.engine.settings import RunSettings
+
+        with open_client(RunSettings(workers=1, threads=1)) as client:
+            self.split(client, self.n_bins // 10)  # loads the kernels
+            small, one = self.split(client, self.n_bins // 10), self.split(client, self.n_bins)
+        with open_client(RunSettings(workers=2, threads=1)) as client:
+            self.split(client, self.n_bins // 10)
+            two = self.split(client, self.n_bins)
+            with open_executor(RunSettings(), client) as executor:
                 began = time.perf_counter()
                 list(executor.map(abs, range(2000)))
                 task_seconds = (time.perf_counter() - began) / 2000
-        return *sorted(runs[1:])[self.repeats // 2], task_seconds, fitting[0].progress.total
+        print(f"{one.n_blocks} blocks: {one.stage:.1f} s on one worker, {two.stage:.1f} s on two")
+        print(f"  {one.stage / two.stage:.2f}x; scheduler cost {task_seconds * 1000:.1f} ms a block")
+        share = one.serial / (one.serial + one.stage)
+        print(f"  serial part {one.serial:.2f} s ({share:.1%}); {small.serial:.2f} s for a tenth of the bins")
 
-    def workers(self):
-        whole, stage, _, n_blocks = self.on_workers(1)
-        _, stage_on_two, task_seconds, _ = self.on_workers(2)
-        serial, scale = whole - stage, PROJECTED_SPOTS / self.n_bins
-        print(f"{n_blocks} blocks: {stage:.1f} s on one worker, {stage_on_two:.1f} s on two")
-        print(
-            f"  {stage / stage_on_two:.2f}x; serial part {serial:.2f} s ({serial / whole:.1%} on one worker)"
-        )
-        print(f"  scheduler cost {task_seconds * 1000:.1f} ms a block")
-        parallel, scheduling = stage * scale / PROJECTED_CORES, task_seconds * n_blocks * scale
-        print(
-            f"projection to {PROJECTED_SPOTS:,} spots on {PROJECTED_CORES} cores: blocks {parallel:.0f} s, "
-            f"scheduling {scheduling:.0f} s, serial part {serial:.0f} to {serial * scale:.0f} s"
-        )
+        scale = PROJECTED_SPOTS / self.n_bins
+        serial = one.serial + max(one.serial - small.serial, 0) / 0.9 * (scale - 1)
+        blocks, scheduling = 2 * two.stage * scale / PROJECTED_CORES, task_seconds * one.n_blocks * scale
+        print(f"projection to {PROJECTED_SPOTS:,} spots on {PROJECTED_CORES} cores:")
+        print(f"  serial {serial:.0f} s + the longer of blocks {blocks:.0f} s, scheduling {scheduling:.0f} s")
 
 
 def main():

@@ -66,6 +66,8 @@ def local_cluster(workers: int, threads: int | None) -> distributed.LocalCluster
         scheduler_kwargs=dict(_NO_DASHBOARD),
         memory_limit=0,  # blocks are cut to the budget; a limit could only make a worker pause
         silence_logs=logging.CRITICAL,
+        # Ctrl-C reaches every process of a terminal. The client alone should take it, and stop the rest.
+        preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
     )
 
 

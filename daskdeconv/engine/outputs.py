@@ -101,10 +101,15 @@ class Workspace:
         for place in (self._replaced, *self.runs()):
             place.remove()
 
-    def publish(self, store: Place) -> None:
+    def publish(self, store: Place, kind: str) -> None:
         """Put a finished store in the place of OUT. After a crash at any step, it can be done again."""
         if not self._lock.held():
             raise locks.BusyError(self.out.name)
+        try:  # someone may have put files there since the run began
+            if root := existing_store(self.out, kind, ()):
+                protect_additions(self.out, root)
+        except InputError as error:
+            raise RunError(str(error)) from None
         if self.out.local:
             self._replaced.remove()
             if self.out.exists():
@@ -148,7 +153,7 @@ def staged_store(
         store = workspace.run(uuid.uuid4().hex) / "store"
         try:
             yield store
-            workspace.publish(store)
+            workspace.publish(store, kind)
         except BaseException:
             for run in workspace.runs():
                 run.remove()

@@ -87,8 +87,8 @@ class ClusterExecutor(Executor):
         on_scheduler = ask == self._ask_scheduler
         for package in ("python", "daskdeconv", "distributed") if on_scheduler else self._versions:
             for who, found in ask(pkgutil.resolve_name, workers.version_attribute(package)).items():
-                theirs = workers.version_text(package, found)
-                workers.refuse_mismatch(who, package, theirs, self._versions[package])
+                if (theirs := workers.version_text(package, found)) != self._versions[package]:
+                    raise InputError(workers.mismatch(who, package, theirs, self._versions[package]))
 
     def _check_paths(self, paths: Iterable[Any]) -> None:
         for who, missing in self._ask_workers(workers.unseen, [locate(path) for path in paths]).items():

@@ -134,5 +134,5 @@ class StoredResult(Result):
         arrays.seal(self._group, {**attrs, **coordinates})
         if damage := find_damage(self._store, read_root(self._store) or {}, read_chunks=False):
             raise RunError(f"{self._store}: {damage}; run the same command again")
-        self._workspace.publish(self._store)
+        self._workspace.publish(self._store, attrs["kind"])
         self._store = self._out

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import distributed
 
 from daskdeconv.engine.places import Place, redact
-from daskdeconv.errors import InputError
+from daskdeconv.errors import RunError
 
 VERSIONED = ("daskdeconv", "dask", "distributed", "numba", "numpy", "zarr")
 _LOADING = threading.Lock()
@@ -30,12 +30,8 @@ def own_versions() -> dict[str, str]:
     return {name: version_text(name, pkgutil.resolve_name(version_attribute(name))) for name in packages}
 
 
-def refuse_mismatch(who: str, package: str, theirs: str, ours: str) -> None:
-    if theirs != ours:
-        raise InputError(
-            f"{who}: its {package} is {theirs}, and the client's is {ours}; "
-            "start the cluster from the same environment"
-        )
+def mismatch(who: str, package: str, theirs: str, ours: str) -> str:
+    return f"{who}: its {package} is {theirs}, and the client's is {ours}; start both from one environment"
 
 
 def unseen(places: Iterable[Place]) -> str | None:
@@ -81,6 +77,8 @@ def _resolve(value: Any) -> Any:
 def run_task(item: bytes, call: bytes | str, versions: Mapping[str, str]) -> Any:
     """Run one item of a map. `call` is the function and its shared arguments, pickled or by name."""
     for package, version in own_versions().items():  # this worker may have joined after the first check
-        refuse_mismatch(f"worker {distributed.get_worker().address}", package, version, versions[package])
+        if version != versions[package]:
+            who = f"worker {distributed.get_worker().address}"
+            raise RunError(mismatch(who, package, version, versions[package]))
     function, shared = pickle.loads(call) if isinstance(call, bytes) else _resolve(Handle(call))
     return function(pickle.loads(item), *map(_resolve, shared))

@@ -3,6 +3,7 @@ import signal
 import threading
 from pathlib import Path
 
+import dask
 import distributed
 import numpy as np
 import psutil
@@ -92,7 +93,7 @@ def test_what_a_worker_lacks_is_refused_up_front(scheduler, client, tmp_path):
             (version,) = client.run(set_version, "0.0.1").values()
             with pytest.raises(InputError, match=r"worker .*: its daskdeconv is 0\.0\.1"):
                 toy_job.run(tmp_path / "out.zarr", client)
-            with pytest.raises(InputError, match=r"its daskdeconv is 0\.0\.1"):
+            with pytest.raises(RunError, match=r"its daskdeconv is 0\.0\.1"):
                 list(earlier.map(abs, [1]))
         assert not list(tmp_path.iterdir())
         client.run(set_version, version)
@@ -135,6 +136,21 @@ def test_a_scheduler_that_is_not_there_is_bad_input(tmp_path):
         toy_job.run(None, scheduler=f"tcp://127.0.0.1:{port}", patience=0.3)
     with pytest.raises(InputError, match="not a scheduler file"):
         toy_job.run(None, scheduler=str(tmp_path / "absent.json"))
+
+
+def test_tls_comes_from_dasks_configuration(tmp_path):
+    made, file, pem = distributed.Security.temporary(), tmp_path / "scheduler.json", tmp_path / "both.pem"
+    pem.write_text(made.tls_client_cert + made.tls_client_key)
+    with servers.dask_scheduler(file, "--protocol", "tls", "--tls-ca-file", pem, "--tls-cert", pem):
+        settings = RunSettings(scheduler=str(file), patience=20)
+        with pytest.raises(InputError, match="cannot connect"), open_client(settings):
+            pass
+        tls = {"ca-file": str(pem), "client": {"cert": str(pem), "key": None}}
+        with (
+            dask.config.set({"distributed.comm.tls": {**dask.config.get("distributed.comm.tls"), **tls}}),
+            open_client(settings) as client,
+        ):
+            assert client.scheduler.address.startswith("tls://")
 
 
 def on_loopback(example, folder):

@@ -12,9 +12,9 @@ import toy_job
 import xarray
 
 from daskdeconv.engine.result import open_dataset
+from daskdeconv.engine.stored import StoredResult
 from daskdeconv.errors import RunError
 
-every_job = pytest.mark.parametrize("job", ["toy", "spots", "tumor"], indirect=True)
 OPTIONS = {"block_size": 5, "threads": 2}
 
 
@@ -29,7 +29,6 @@ def assert_rerun_recovers(job, out, **options):
     assert not list(out.rglob("*.partial"))
 
 
-@every_job
 @pytest.mark.parametrize(
     ("point", "nth"),
     [(faults.CHECKPOINT, 1), (faults.CHUNK, 3), (faults.NEW_MOVES_IN, 1), (faults.TIDYING, 1)],
@@ -41,7 +40,6 @@ def test_a_killed_client(job, out, point, nth):
     assert_rerun_recovers(job, out)
 
 
-@every_job
 def test_a_killed_clients_blocks_are_kept(job, out, caplog):
     faults.run("SIGKILL", faults.MARKER, 6, job.arguments(out, block_size=5, threads=1))
     with caplog.at_level(logging.INFO):
@@ -62,7 +60,11 @@ def test_a_killed_overwrite_loses_neither_the_old_result_nor_the_new(out, point)
     toy_job.assert_right(toy_job.run(out, scale=2, overwrite=True).dataset(), scale=2)
 
 
-@pytest.mark.parametrize("interruption", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize(
+    ("job", "interruption"),
+    [("spots", "SIGINT"), ("tumor", "SIGINT"), ("spots", "SIGTERM")],
+    indirect=["job"],
+)
 def test_an_interrupted_command(job, out, interruption):
     ended = faults.run(interruption, faults.CHUNK, 3, job.arguments(out, **OPTIONS))
     assert ended.returncode == 130
@@ -72,13 +74,12 @@ def test_an_interrupted_command(job, out, interruption):
     assert_rerun_recovers(job, out)
 
 
-@every_job
 @pytest.mark.parametrize("point", [faults.CHECKPOINT, faults.CHUNK], ids=["checkpoint", "chunk"])
 def test_a_full_disk(job, out, point):
     ended = faults.run("full-disk", point, 1 + 2 * (point == faults.CHUNK), job.arguments(out, **OPTIONS))
     assert ended.returncode == 1
     assert "No space left on device. Finished work is kept" in ended.stderr
-    assert job.kind == "toy" or "Traceback" not in ended.stderr
+    assert "Traceback" not in ended.stderr
     assert not out.exists()
     assert_rerun_recovers(job, out)
 
@@ -96,3 +97,18 @@ def test_a_client_killed_in_a_stage_that_reads_an_earlier_one(job, out):
     ended = faults.run("SIGKILL", r"stage-2-[^/]*/\d+$", 3, job.arguments(out, smooth=True, **OPTIONS))
     assert ended.returncode == -signal.SIGKILL
     xarray.testing.assert_allclose(job.run(out, smooth=True), job.run(None, smooth=True), atol=1e-5)
+
+
+@pytest.mark.parametrize("job", ["tumor"], indirect=True)
+def test_a_killed_fit_goes_on_from_its_last_iteration(job, out, tmp_path_factory, monkeypatch):
+    saved, save = [], StoredResult.save
+    monkeypatch.setattr(StoredResult, "save", lambda *arguments: saved.append(save(*arguments)))
+    job.run(tmp_path_factory.mktemp("whole") / "result.zarr", **OPTIONS)
+    iterations = len(saved)
+    assert iterations > 2
+
+    ended = faults.run("SIGKILL", faults.CHECKPOINT, iterations, job.arguments(out, **OPTIONS))
+    assert ended.returncode == -signal.SIGKILL
+    saved.clear()
+    assert_rerun_recovers(job, out)
+    assert len(saved) == 1

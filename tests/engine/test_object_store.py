@@ -10,11 +10,14 @@ import uuid
 
 import faults
 import fsspec
+import jobs
 import pytest
 import servers
 import toy_job
 import xarray
 
+from daskdeconv.batch.collection import open_results
+from daskdeconv.cli.main import run
 from daskdeconv.engine.outputs import Workspace, staged_file
 from daskdeconv.engine.places import locate
 from daskdeconv.engine.result import open_dataset
@@ -100,6 +103,16 @@ def test_the_command_reads_from_and_writes_to_s3(job, s3, prefix):
     everything = printed + s3.cat_file(f"{out}/zarr.json").decode()
     assert KEY not in everything
     assert SECRET not in everything
+
+
+def test_a_batch_finds_its_slides_and_keeps_its_results_on_s3(prefix, tmp_path):
+    slide, reference = jobs.write_slide(tmp_path / "slide.h5ad"), jobs.write_reference(tmp_path / "ref.h5ad")
+    assert run(["ingest", str(slide), "--out", f"{prefix}/slides/a.zarr"]) == 0
+    (config := tmp_path / "batch.toml").write_text(
+        f'results = "{prefix}/fits"\n[[spots]]\ncounts = "{prefix}/slides/*.zarr"\nreference = "{reference}"'
+    )
+    assert [run(["batch", str(config), *flags]) for flags in (["--check"], [], ["--check"])] == [1, 0, 0]
+    assert open_results(f"{prefix}/fits")["source"].values.tolist() == ["a"] * 60
 
 
 def test_a_killed_run_resumes_and_its_lock_does_not_block(prefix):

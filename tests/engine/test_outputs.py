@@ -8,7 +8,7 @@ import zarr
 from daskdeconv.engine import arrays, locks
 from daskdeconv.engine.outputs import staged_file, staged_store, stamp
 from daskdeconv.engine.places import locate, public_name
-from daskdeconv.errors import InputError
+from daskdeconv.errors import InputError, RunError
 
 
 def write_counts(out, value=0, overwrite=False):
@@ -75,6 +75,22 @@ def test_overwrite_never_deletes_an_input(tmp_path, inside):
     (tmp_path / "link").symlink_to(tmp_path / "out.zarr")
     with pytest.raises(InputError, match="would replace the input"):
         toy_job.run(tmp_path / "out.zarr", overwrite=True, paths=[tmp_path / "link" / inside])
+
+
+def test_files_put_at_the_output_during_a_run_are_not_deleted(tmp_path):
+    out = tmp_path / "out.zarr"
+
+    def function(rows, weights):
+        if rows.start == 0:
+            a_folder(out)
+        return toy_job.first_stage(rows, weights)
+
+    with pytest.raises(RunError, match="not a daskdeconv result"):
+        toy_job.run(out, function=function, overwrite=True)
+    (out / "notes.txt").rename(tmp_path / "notes.txt")
+    toy_job.calls.clear()
+    assert toy_job.run(out).complete
+    assert not toy_job.calls
 
 
 def test_an_output_inside_an_input_store_is_refused(tmp_path):

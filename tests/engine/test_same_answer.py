@@ -31,7 +31,6 @@ def test_a_separately_started_scheduler(job, scheduler_file, tmp_path):
     job.assert_undisturbed(job.run(tmp_path / "result.zarr", scheduler=scheduler_file, block_size=11))
 
 
-@pytest.mark.parametrize("job", ["toy", "spots", "tumor"], indirect=True)
 def test_a_worker_killed_while_it_writes(job, scheduler_file, tmp_path):
     with distributed.Client(scheduler_file=scheduler_file, set_as_default=False) as client:
         client.wait_for_workers(2, timeout=120)

@@ -1,10 +1,8 @@
-"""Small inputs for both jobs and the toy one, each runnable from Python and as a command."""
+"""Small inputs for both jobs, each runnable from Python and as a command."""
 
 import anndata
-import faults
 import numpy as np
 import pandas as pd
-import toy_job
 import xarray
 from scipy import sparse
 
@@ -58,21 +56,17 @@ class Job:
         self.kind = kind
         if kind == "spots":
             self.inputs = write_slide(folder / "slide.h5ad"), write_reference(folder / "reference.h5ad")
-        elif kind == "tumor":
+        else:
             self.inputs = write_cohort(folder)
         self.undisturbed = self.run(None, threads=1)
 
     def run(self, out, client=None, **options):
-        if self.kind == "toy":
-            return toy_job.run(out, client, **options).dataset()
         first, second = self.inputs
         if self.kind == "spots":
             return daskdeconv.deconvolve_spots(first, second, out=out, client=client, **options)
         return daskdeconv.deconvolve_tumor(first, [second], out=out, client=client, **options)
 
     def arguments(self, out, **options):
-        if self.kind == "toy":
-            return faults.toy(out, **options)
         flags = [
             f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
             for key, value in options.items()

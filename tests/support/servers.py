@@ -49,8 +49,8 @@ def _dask(program, *arguments, **options):
 
 
 @contextlib.contextmanager
-def dask_scheduler(file):
-    with _dask("scheduler", "--port", "0", "--scheduler-file", file) as process:
+def dask_scheduler(file, *arguments):
+    with _dask("scheduler", "--port", "0", "--scheduler-file", file, *arguments) as process:
         wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
         yield process
 
