@@ -6,9 +6,10 @@ much more of a type's RNA this platform sees.
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,54 +104,59 @@ def _climb(score: Callable[[Strengths], float], strengths: Strengths, fields: Se
 
 
 class _Half:
-    """Half of the sample, fitted with the profiles that the other half proposes."""
+    """Half of the sample, fitted with the profiles that the other half's evidence proposes."""
 
-    def __init__(self, rows: Rows, weights: np.ndarray) -> None:
-        self.rows, self.weights = rows, weights
-        self.weighted_counts = weights[rows[1]] * rows[2]
-        self.shares: np.ndarray | None = None
+    def __init__(
+        self, sample: Rows, chosen: np.ndarray, fitted: np.ndarray, prior: Prior, weights: np.ndarray
+    ) -> None:
+        self.chosen, self.prior, self.weights = chosen, prior, weights
+        self.rows = row_tools.renumber(row_tools.take(sample, chosen), row_tools.positions(fitted))
+        self.weighted_counts = weights[self.rows[1]] * self.rows[2]
+        self.shares = np.zeros((row_tools.n_rows(self.rows), prior.counts.shape[1]))
 
-    def fit(self, profiles: np.ndarray) -> Evidence:
-        fitter = make_fitter(profiles, self.weights, tolerance=3e-3)
+    def fit(self, other: Evidence | None, strengths: Strengths) -> Evidence:
+        prior = self.prior
+        self.profiles = _update(prior, other, strengths) if other else prior.profiles(strengths.borrowing)
+        fitter = make_fitter(self.profiles, self.weights, tolerance=3e-3)
         self.shares = fitter.fit(self.rows, start=self.shares).shares
         self.proportions = fitter.proportions(self.shares)
-        return _observe(self.rows, profiles, self.proportions)
+        return _observe(self.rows, self.profiles, self.proportions)
 
-    def log_likelihood(self, profiles: np.ndarray) -> float:
-        assert self.shares is not None
+    def log_likelihood(self, other: Evidence, strengths: Strengths) -> float:
+        profiles = _update(self.prior, other, strengths)
         mixed = row_tools.mixed_shares(self.rows, profiles, self.shares / (self.weights @ profiles))
         return weighted_log_sum(self.weighted_counts, mixed)
 
 
-def _cross_fit(prior: Prior, halves: list[_Half], adjust: bool) -> tuple[np.ndarray, Strengths]:
-    """Alternate fits and updates. Returns the profiles that the last fits used, and the chosen strengths."""
+def _cross_fit(halves: list[_Half], adjust: bool, pool: ThreadPoolExecutor) -> Strengths:
+    """Alternate fits and updates, and return the strengths that held-out spots chose."""
+    evidence: list[Any] = [None, None]
 
-    def propose(strengths: Strengths) -> list[np.ndarray]:
-        return [_update(prior, other, strengths) for other in reversed(evidence)]
-
-    def score(strengths: Strengths) -> float:
-        return sum(map(_Half.log_likelihood, halves, propose(strengths)))
+    def on_both(step: Callable[..., Any], strengths: Strengths) -> list[Any]:
+        return list(pool.map(step, halves, reversed(evidence), [strengths] * 2))
 
     strengths = Strengths(0.5, 80.0, 1.0) if adjust else Strengths(0.5, NO_ADJUSTMENT, NO_ADJUSTMENT)
-    proposed = [prior.profiles(strengths.borrowing)] * 2
+    fields = Strengths._fields if adjust else ["borrowing"]
     for round_ in range(_ROUNDS if adjust else 1):
-        if round_:
-            proposed = propose(strengths)
-        evidence = list(map(_Half.fit, halves, proposed))
+        evidence = on_both(_Half.fit, strengths)
         if round_ % 2 == 0:
-            strengths = _climb(score, strengths, Strengths._fields if adjust else ["borrowing"])
-    return (proposed[0] + proposed[1]) / 2, strengths
+            strengths = _climb(lambda trial: sum(on_both(_Half.log_likelihood, trial)), strengths, fields)
+    return strengths
 
 
-def adapt(prior: Prior, sample: Rows, fitted: np.ndarray) -> Adapted:
-    """Profiles for all genes, from a sample of spots that each have counts on the `fitted` ones."""
-    n_spots = row_tools.n_rows(sample)
-    parts = [row_tools.take(sample, np.arange(n_spots) % 2 == half) for half in range(2)]
-    depth = float(np.median(row_tools.totals(sample, fitted)))
-    profiles = prior.profiles(0.5)
-    weights = gene_weights(profiles[fitted], prior.variability[fitted], depth)
-    halves = [_Half(row_tools.keep_genes(part, fitted), weights) for part in parts]
-    profiles[fitted], strengths = _cross_fit(prior[fitted], halves, n_spots >= _FEWEST_SPOTS)
-    proportions = np.concatenate([half.proportions for half in halves])
-    evidence = _observe(row_tools.stack(parts), profiles, proportions)
+def adapt(prior: Prior, sample: Rows, usable: np.ndarray, fitted: np.ndarray, threads: int) -> Adapted:
+    """Profiles for all genes, from the `usable` spots of a sample: those with counts on the `fitted` genes."""
+    depth = float(np.median(row_tools.totals(sample, fitted)[usable]))
+    profiles, on_fitted = prior.profiles(0.5), prior[fitted]
+    weights = gene_weights(profiles[fitted], on_fitted.variability, depth)
+    masks = [usable & (np.cumsum(usable) % 2 == half) for half in (1, 0)]
+    with ThreadPoolExecutor(threads) as pool:
+        halves = list(pool.map(lambda mask: _Half(sample, mask, fitted, on_fitted, weights), masks))
+        strengths = _cross_fit(halves, usable.sum() >= _FEWEST_SPOTS, pool)
+
+    profiles[fitted] = (halves[0].profiles + halves[1].profiles) / 2
+    proportions = np.zeros((len(usable), profiles.shape[1]))
+    for half in halves:
+        proportions[half.chosen] = half.proportions
+    evidence = _observe(sample, profiles, proportions)
     return Adapted(_update(prior, evidence, strengths), strengths, evidence)

@@ -86,7 +86,7 @@ def _textbook(study: Study) -> Calibration:
     )
 
 
-def _adapted(study: Study, sample: Rows) -> Calibration:
+def _adapted(study: Study, sample: Rows, threads: int) -> Calibration:
     """Shrink the reference's profiles, choose and weight genes, and adapt the profiles to the slide."""
     reference, detected = study.reference, study.reference.counts.sum(1) > 0
     counts, variability = reference.counts[detected], reference.variability[detected]
@@ -104,7 +104,7 @@ def _adapted(study: Study, sample: Rows) -> Calibration:
         fitted = informative_genes(profiles, gene_weights(profiles, variability, median_depth(fitted)))
     strengths, factor = Strengths(0.5, NO_ADJUSTMENT, NO_ADJUSTMENT), np.ones(len(counts))
     if (usable := row_tools.totals(sample, fitted) >= FEWEST_COUNTS).any():
-        profiles, strengths, evidence = adapt(prior, row_tools.take(sample, usable), fitted)
+        profiles, strengths, evidence = adapt(prior, sample, usable, fitted, threads)
         factor = profiles @ evidence.exposure / (prior.profiles(strengths.borrowing) @ evidence.exposure)
     weights = np.zeros(len(counts))
     weights[fitted] = gene_weights(profiles[fitted], variability[fitted], median_depth(fitted))
@@ -153,10 +153,10 @@ def _with_noise(calibration: Calibration, sample: Rows, study: Study) -> Calibra
     return replace(calibration, scatter=scatter, heterogeneity=heterogeneity)
 
 
-def calibrate(candidates: np.ndarray, study: Study) -> Calibration:
+def calibrate(candidates: np.ndarray, study: Study, threads: int = 1) -> Calibration:
     """One slide's shared parameters, from the rows that `sampling.candidates` lists for it."""
     settings, sample = study.settings, draw(study, candidates)
-    calibration = _textbook(study) if settings.plain else _adapted(study, sample.counts)
+    calibration = _textbook(study) if settings.plain else _adapted(study, sample.counts, threads)
     if settings.concentration:
         calibration = replace(calibration, concentration=settings.concentration)
     depth, status = calibration.screen(sample.counts, settings)

@@ -102,6 +102,7 @@ def adjustments(
     """Every filter and adjustment. Those of a slide are lists, in the order of the slides."""
     record: dict[str, Any] = {f"genes {step}": count for step, count in study.genes_left.items()}
     record |= {f"spots: {status}": count for status, count in zip(STATUSES, totals["status"], strict=True)}
+    record["shared genes with no counts in the reference"] = (~study.reference.counts.any(1)).sum()
     record["genes fitted"] = [(calibration.weights > 0).sum() for calibration in calibrations]
     record["spots sampled for shared parameters"] = [calibration.n_sampled for calibration in calibrations]
     if not study.settings.plain:

@@ -137,7 +137,10 @@ def _calibrations(
     saved = {slide: result.load(f"calibration {slide}") for slide in range(len(candidates))}
     calibrations = {slide: Calibration.restore(arrays) for slide, arrays in saved.items() if arrays}
     missing = [slide for slide in saved if slide not in calibrations]
-    fitted = executor.map(calibrate, [candidates[slide] for slide in missing], study, stage="Calibrating")
+    threads = 2 if executor.slots >= 2 * len(missing) else 1  # a slide's two halves, if a core would idle
+    fitted = executor.map(
+        calibrate, [candidates[slide] for slide in missing], study, threads, stage="Calibrating"
+    )
     for calibration, slide in zip(fitted, missing, strict=True):
         result.save(f"calibration {slide}", vars(calibration))
         calibrations[slide] = calibration

@@ -21,9 +21,10 @@ def _pointers(lengths: np.ndarray) -> np.ndarray:
 def take(rows: Rows, chosen: np.ndarray) -> Rows:
     """A copy of the rows where the mask `chosen` is set."""
     indptr, indices, data = rows
-    lengths = np.diff(indptr)
-    entries = np.repeat(chosen, lengths)
-    return _pointers(lengths[chosen]), indices[entries], data[entries]
+    pointers = _pointers(np.diff(indptr)[chosen])
+    taken = pointers, np.empty_like(indices, shape=pointers[-1]), np.empty_like(data, shape=pointers[-1])
+    sums.copy_rows(rows, np.flatnonzero(chosen), taken)
+    return taken
 
 
 def stack(parts: Sequence[Rows]) -> Rows:
@@ -45,6 +46,8 @@ def positions(chosen: np.ndarray) -> np.ndarray:
 
 
 def keep_genes(rows: Rows, chosen: np.ndarray) -> Rows:
+    if chosen.all():
+        return rows
     indptr, indices, data = rows
     return renumber((indptr.copy(), indices.copy(), data.copy()), positions(chosen))
 

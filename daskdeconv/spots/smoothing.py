@@ -119,7 +119,7 @@ def choose(
 
     proportion = fitter.proportions(fitter.fit(training, usable).shares)[usable]
     metric, estimator = _linearised(calibration, proportion.mean(0))
-    test = row_tools.keep_genes(row_tools.take(test, usable), np.ones(len(fitter.weights), bool))
+    test = row_tools.renumber(row_tools.take(test, usable), np.arange(len(fitter.weights), dtype=np.int32))
     transcripts = np.stack([row_tools.totals(test, weights) for weights in estimator], axis=1)
     test_depth = row_tools.totals(test, np.ones(len(fitter.weights)))[:, None]
 

@@ -110,21 +110,20 @@ def _choose_types(
 ) -> float:
     """Replace the unrestricted fit x by the likeliest with at most `most` types; return its probability."""
     n_present = _rank_candidates(spot, n, x, search)
-    best, best_size, evidence, log_prior = -np.inf, 0, 0.0, 0.0
+    best, best_size, evidence, log_prior, most_held = -np.inf, 0, 0.0, 0.0, 0.0
     for size in range(1, min(most, n_present) + 1):
         log_prior += fast_log(size / (len(x) - size + 1))  # every number of types is as likely as another
+        most_held += search.start[search.candidates[size - 1]]
         settled = max(size - _OPEN_PLACES, 0)
         for subset in range(1, 1 << min(_CONTENDERS, len(x) - settled)):
-            members = 0
+            members, held = 0, 0.0
             for place in range(min(settled + _CONTENDERS, len(x))):
                 if place < settled or subset >> (place - settled) & 1:
                     solver.allowed[members] = search.candidates[place]
-                    members += 1
-            score = (
-                log_prior + _log_evidence(spot, n, solver, size, noise, search)
-                if members == size
-                else -np.inf
-            )
+                    members, held = members + 1, held + search.start[search.candidates[place]]
+            if members != size or held < 0.3 * most_held:  # a set of minor types cannot compete
+                continue
+            score = log_prior + _log_evidence(spot, n, solver, size, noise, search)
             if score > best:
                 best, best_size, evidence = score, size, 1 + evidence * np.exp(best - score)
                 for k in range(len(x)):

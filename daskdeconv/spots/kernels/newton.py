@@ -13,6 +13,7 @@ from daskdeconv.spots.kernels.spot import Spot, information, mix, project
 _MOST_ITERATIONS = 300  # a safeguard: fits take under 20
 _RIDGE = 1e-9  # keeps the Hessian invertible if types are identical or outnumber the genes
 _WARM_UP_STEPS = 6
+_MOST_ENTRANTS = 8  # to the working set in one step, whose cost is cubic in its size
 
 
 class Solver(NamedTuple):
@@ -62,12 +63,25 @@ def warm_up(objective: Objective, spot: Spot, n: int, solver: Solver, x: np.ndar
 
 
 @routine
+def _count_gaining(solver: Solver, n_allowed: int, x: np.ndarray, bar: float) -> int:
+    count = 0
+    for i in range(n_allowed):
+        count += solver.gradient[i] > bar and x[solver.allowed[i]] == 0
+    return count
+
+
+@routine
 def _choose_working_set(solver: Solver, n_allowed: int, x: np.ndarray, level: float, worst: float) -> int:
     """The types with a share, and those without one that would gain most from it."""
-    quadratic, size = solver.quadratic, 0
+    quadratic, size, least_gain = solver.quadratic, 0, 0.3 * worst
+    while (
+        least_gain < 0.99 * worst
+        and _count_gaining(solver, n_allowed, x, level + least_gain) > _MOST_ENTRANTS
+    ):
+        least_gain += 0.3 * (worst - least_gain)
     for i in range(n_allowed):
         k, gain = solver.allowed[i], solver.gradient[i] - level
-        if x[k] > 0 or gain > 0.3 * worst:
+        if x[k] > 0 or gain > least_gain:
             quadratic.types[size], quadratic.gradient[size], quadratic.point[size] = k, gain, x[k]
             size += 1
     return size

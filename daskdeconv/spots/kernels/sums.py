@@ -25,6 +25,15 @@ def sum_cells(rows: Rows, types: np.ndarray, sums: np.ndarray, pairs: np.ndarray
 
 
 @kernel
+def copy_rows(rows: Rows, chosen: np.ndarray, out: Rows) -> None:
+    indptr, indices, data = rows
+    for place in range(len(chosen)):
+        source, target = np.uint64(indptr[chosen[place]]), np.uint64(out[0][place])
+        for entry in range(np.uint64(out[0][place + 1] - out[0][place])):
+            out[1][target + entry], out[2][target + entry] = indices[source + entry], data[source + entry]
+
+
+@kernel
 def weighted_totals(rows: Rows, weights: np.ndarray, out: np.ndarray) -> None:
     """Each row's counts, weighted by gene and summed."""
     indptr, indices, data = rows
