@@ -20,7 +20,12 @@ from numba.core.runtime import rtsys
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise. The rest of fastmath would break tests for NaN and infinity.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+}
 
 
 @cache
@@ -49,7 +54,7 @@ class _KernelCache(caching.FunctionCache):
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(**_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         dispatcher._cache = _KernelCache(function)
     return cast(Function, dispatcher)
@@ -60,13 +65,13 @@ def routine(function: Function) -> Function:
 
     It needs no Python wrapper and counts no array references, which makes it quicker to compile and to call.
     """
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
     return cast(Function, numba.njit(**options, **_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:
     """Compile a small scalar function into its callers, so that their loops still vectorise."""
-    return cast(Function, numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
 @inline

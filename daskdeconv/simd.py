@@ -116,7 +116,7 @@ def total(_: Any, values: Any) -> Any:
 
 
 def _lanewise(build: Callable[..., Any]) -> Callable[..., Any]:
-    """An intrinsic of two vectors from ``build(builder, left, right)``. A number is repeated over the lanes."""
+    """An intrinsic of two vectors from ``build(builder, left, right)``. A number fills every lane."""
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -145,7 +145,7 @@ def _cross_fit(halves: list[_Half], adjust: bool, pool: ThreadPoolExecutor) -> S
 
 
 def adapt(prior: Prior, sample: Rows, usable: np.ndarray, fitted: np.ndarray, threads: int) -> Adapted:
-    """Profiles for all genes, from the `usable` spots of a sample: those with counts on the `fitted` genes."""
+    """Profiles for all genes, from the `usable` spots of a sample: those with counts on `fitted` genes."""
     depth = float(np.median(row_tools.totals(sample, fitted)[usable]))
     profiles, on_fitted = prior.profiles(0.5), prior[fitted]
     weights = gene_weights(profiles[fitted], on_fitted.variability, depth)

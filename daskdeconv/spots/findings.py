@@ -83,7 +83,7 @@ def summary(study: Study, values: Mapping[str, Any], totals: Mapping[str, Any]) 
         "cell types": study.n_types,
         "genes shared": len(study.reference.gene),
         "genes fitted": values["gene_used"].sum(),
-        "largest mean proportions": ", ".join(f"{name} {share:.2f}" for name, share in commonest),
+        "largest mean proportions": ", ".join(f"{name} ({share:.0%})" for name, share in commonest),
         "variance over multinomial": round(float(totals["chi_squared"] / max(totals["freedom"], 1)), 2),
         "mean lack of fit": round(float(values["gene_residual"].sum()), 3),
     }
