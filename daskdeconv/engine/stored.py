@@ -47,7 +47,13 @@ def open_dataset(path: Any) -> "xarray.Dataset":
         for dim, size in dataset.sizes.items()
         if dim in dataset.coords and size <= _LONGEST_INDEX
     }
-    return dataset.assign_coords(labels)
+    dataset = dataset.assign_coords(labels)
+    # NumPy's own string type cannot hold a missing value or be joined with Python's strings.
+    texts = {
+        name: array.astype(object) for name, array in dataset.variables.items() if array.dtype.kind == "T"
+    }
+    coordinates = {name: texts.pop(name) for name in dataset.coords if name in texts}
+    return dataset.assign(texts).assign_coords(xarray.Coordinates(coordinates, indexes={}))
 
 
 class StoredResult(Result):

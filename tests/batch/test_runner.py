@@ -156,3 +156,10 @@ def test_a_type_that_one_result_lacks_is_nan_there(tmp_path, monkeypatch):
     proportion = open_results({"first": tmp_path / "a.zarr", "second": tmp_path / "b.zarr"})["proportion"]
     np.testing.assert_array_equal(proportion.sel(cell_type="L2/3 IT"), [0, 1, 2, 0, 3])
     np.testing.assert_array_equal(proportion.sel(cell_type="other"), [np.nan] * 3 + [0, 1])
+
+
+def test_results_of_different_options_open_together(batch, tmp_path):
+    batch(SLIDES.replace("*", "s0") + SLIDES.replace("*", "s1") + "max_types = 2")
+    chosen = open_results(tmp_path / "results")["chosen_type"].isel(rank=0)
+    assert chosen[:60].isnull().all()
+    assert set(chosen.values[60:]) <= {"A", "B", "C", ""}

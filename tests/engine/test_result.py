@@ -223,3 +223,11 @@ def test_zarr_2_arrays_whose_codecs_could_unpickle_are_not_opened(out):
     (out / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(InputError, match="mixes Zarr 2 and Zarr 3"):
         open_dataset(out)
+
+
+def test_the_labels_of_a_very_long_dimension_stay_lazy(out, monkeypatch):
+    monkeypatch.setattr("daskdeconv.engine.stored._LONGEST_INDEX", 10)
+    dataset = toy_job.run(out).dataset()
+    assert list(dataset.indexes) == ["cell_type"]
+    assert (dataset["spot"].chunks is not None, dataset["spot"].dtype) == (True, object)
+    toy_job.assert_right(dataset)
