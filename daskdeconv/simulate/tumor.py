@@ -56,7 +56,10 @@ def simulate_cohort(
             values = rng.poisson(values * depth / totals[0])
         return pd.DataFrame(values, gene_names, [f"{prefix}{i + 1}" for i in range(values.shape[1])])
 
-    mixed = measure(sum(proportion[:, c] * draw(c, samples) for c in range(components)), "sample")
+    total = np.zeros((genes, samples))
+    for c in range(components):
+        total += proportion[:, c] * draw(c, samples)
+    mixed = measure(total, "sample")
     return Cohort(
         mixed=mixed,
         normals=[measure(draw(c, references), f"{name}_") for c, name in enumerate(names[:-1])],

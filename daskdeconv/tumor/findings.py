@@ -74,7 +74,7 @@ def adjustments(
 
 
 def notes(study: Study, shares: Shares, statuses: np.ndarray) -> list[str]:
-    found, samples = list(shares.suspects), study.mixed.table.columns
+    found, samples = list(shares.notes), study.mixed.table.columns
     if not study.live.all():
         found.append(f"These samples hold only zeros and have no estimate: {examples(samples[~study.live])}")
     if count := statuses[GeneStatus.NOT_CONVERGED]:

@@ -30,7 +30,7 @@ def _columns(source: Any, samples: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def read_proportions(source: Any, samples: np.ndarray, components: list[str]) -> np.ndarray:
-    """Columns are named as the components, and one may be left out. A lone column of any name is the tumour."""
+    """Columns are named as the components, and one may be left out. A lone column is the tumour."""
     name, columns = public_name(source), _columns(source, samples)
     if len(columns) == 1 and not set(columns) & set(components):
         columns = {"tumor": columns.popitem()[1]}

@@ -71,8 +71,8 @@ def refuse_logarithms(name: str, gene_means: np.ndarray, largest: float, whole: 
     expressed = gene_means[gene_means > 0]
     if not whole and largest < 25 and len(expressed) and expressed.max() < 12 * expressed.mean() > 6:
         raise InputError(
-            f"{name}: the values look like logarithms (the largest is {largest:.3g}), and mixtures add up only "
-            f"on the linear scale; {_DECLARE}, or with --input-scale linear if they are not"
+            f"{name}: the values look like logarithms (the largest is {largest:.3g}), and mixtures add "
+            f"up only on the linear scale; {_DECLARE}, or with --input-scale linear if they are not"
         )
 
 

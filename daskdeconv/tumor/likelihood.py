@@ -4,7 +4,7 @@ Parameters are in natural logs. A gene's free parameters are the tumour's mu and
 through its log weights: proportion times size factor, for each component.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +33,9 @@ class Panel:
     plain: bool
 
     def __getitem__(self, genes: Any) -> "Panel":
-        names = ("values", "normal_mu", "normal_sigma", "centre")
-        return replace(self, **{name: np.ascontiguousarray(getattr(self, name)[genes]) for name in names})
+        arrays = (self.values, self.normal_mu, self.normal_sigma, self.centre)
+        values, mu, sigma, centre = (np.ascontiguousarray(array[genes]) for array in arrays)
+        return Panel(values, mu, sigma, centre, self.counts, self.plain)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -78,7 +78,7 @@ class JointFit:
         shares, log_size = self.place(samples)
         log_weight = self._log_weight(shares, log_size)
         parts = list(self._executor.map(_part_terms, self._parts, self._shared, tumor, log_weight))
-        by_weight = sum(part.by_sample for part in parts)[: len(shares)]  # type: ignore[index]
+        by_weight = np.sum([part.by_sample for part in parts], axis=0)[: len(shares)]
         by_size = by_weight.sum(axis=1)
         gradient = by_weight - shares * by_size[:, None]
         if self.design.held:
@@ -114,7 +114,11 @@ class JointFit:
         parts = list(self._executor.map(_part_information, self._parts, self._shared, tumor, log_weight))
         jacobian = np.eye(self._shape[1]) - shares[:, None, :]
         jacobian[:, :, 0] = not self.panel.plain
-        blocks = jacobian.transpose(0, 2, 1) @ sum(part[1] for part in parts)[: len(shares)] @ jacobian
+        blocks = (
+            jacobian.transpose(0, 2, 1)
+            @ np.sum([part[1] for part in parts], axis=0)[: len(shares)]
+            @ jacobian
+        )
         excess, precision = self._prior(samples)
         # Near 0 or 1 the likelihood still bends a logit's surface, though it holds no expected information.
         blocks += (precision * (excess != 0 if self.panel.plain else 1) + 0.2)[..., None] * np.eye(

@@ -23,7 +23,7 @@ MAX_NODES = 4096
 A, B, SIGMA1, SIGMA2, CEILING = (LANES * row for row in range(5))
 # Outputs: the log of the integral, and the means of z1, z2 and z2^2 under the integrand.
 LOG_MASS, Z1, Z2, Z22 = (LANES * row for row in range(5, 9))
-_U, _STEP, _NODES, _EXP_U, _EXP_STEP, _MASS = (LANES * row for row in range(9, 15))
+_U, _STEP, NODES, _EXP_U, _EXP_STEP, _MASS = (LANES * row for row in range(9, 15))
 WORKSPACE = 15 * LANES
 
 
@@ -97,13 +97,13 @@ def integrate(work: np.ndarray, reach: float, spacing: float) -> None:
         step = max(spacing / sharpness(start, stop, sigma1, sigma2, misfit), (stop - start) / MAX_NODES)
         work[_U + i], work[_STEP + i] = start, step
         work[_EXP_U + i], work[_EXP_STEP + i] = fast_exp(start), fast_exp(step)
-        work[_NODES + i] = (stop - start) / step
+        work[NODES + i] = (stop - start) / step
         work[SIGMA1 + i], work[SIGMA2 + i] = 1.0 / sigma1, 1.0 / sigma2
         work[LOG_MASS + i] = -1e300
         work[_MASS + i] = work[Z1 + i] = work[Z2 + i] = work[Z22 + i] = 0.0
     longest = 0
     for i in range(LANES):
-        longest = max(longest, np.int32(work[_NODES + i]))
+        longest = max(longest, int(work[NODES + i]))
 
     for node in range(min(longest, MAX_NODES) + 1):
         for i in range(LANES):
@@ -114,7 +114,7 @@ def integrate(work: np.ndarray, reach: float, spacing: float) -> None:
             # Sums are kept relative to the highest node so far, so that far tails do not underflow.
             height, peak = -0.5 * (z1 * z1 + z2 * z2), work[LOG_MASS + i]
             # A cell stops at its own last node, so its value does not depend on its neighbours.
-            height = height if node <= work[_NODES + i] else -1e300
+            height = height if node <= work[NODES + i] else -1e300
             ratio = fast_exp(max(-abs(height - peak), -200.0))
             old, new = (ratio, 1.0) if height > peak else (1.0, ratio)
             work[LOG_MASS + i] = max(height, peak)

@@ -51,13 +51,17 @@ class _Ratios:
         # Bright, steady genes count for more, but no handful of them may decide.
         weight = np.sqrt(np.minimum(level, np.quantile(level, 0.98))) / (variance + 0.15**2)
         self.weight = (weight / weight.sum()).astype(np.float32)
-        distance = np.minimum((ratio[:, None] - _GRID) ** 2 / variance[:, None], 30).astype(np.float32)
-        self.kernel = np.exp(-0.5 * distance)
+        # Student's t: with few references, some genes are far noisier than they seem.
+        freedom = min(normal.n for normal in normals) + 1
+        distance = ((ratio[:, None] - _GRID) ** 2 / variance[:, None]).astype(np.float32)
+        self.kernel = np.exp(np.maximum(-(freedom + 1) / 2 * np.log1p(distance / freedom), -15))
         self.cumulative = np.cumsum(self._mass(np.ones((len(_GRID), 1), np.float32), 60))
 
-    def _mass(self, mass: np.ndarray, iterations: int) -> np.ndarray:
+    def _mass(self, allowed: np.ndarray, iterations: int) -> np.ndarray:
+        """EM, for each column of allowed grid points."""
+        mass = allowed
         for _ in range(iterations):
-            mass = mass * (self.kernel.T @ (self.weight[:, None] / (self.kernel @ mass))) + 1e-18
+            mass = mass * (self.kernel.T @ (self.weight[:, None] / (self.kernel @ mass))) + 1e-18 * allowed
         return mass
 
     def edge(self, quantile: float) -> float:
@@ -66,7 +70,7 @@ class _Ratios:
 
     def log_likelihood(self, edges: np.ndarray) -> np.ndarray:
         """The best that can be reached with no gene below each edge."""
-        mass = self._mass((_GRID[:, None] >= np.log(edges)).astype(np.float32), 12)
+        mass = self._mass((_GRID[:, None] >= np.log(edges)).astype(np.float32), 25)
         return (self.weight @ np.log(self.kernel @ mass)).astype(float) / float(self.weight @ self.weight)
 
 

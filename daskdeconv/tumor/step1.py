@@ -7,11 +7,12 @@ import numpy as np
 
 from daskdeconv.engine.executor import Executor
 from daskdeconv.engine.result import Result
+from daskdeconv.io.names import examples
 from daskdeconv.tumor import selection
 from daskdeconv.tumor.ascent import Ascent, maximise
 from daskdeconv.tumor.intervals import bounds, profile_scale
 from daskdeconv.tumor.likelihood import Panel
-from daskdeconv.tumor.mislabelled import suspect_normals
+from daskdeconv.tumor.oddities import among_tumors, loners
 from daskdeconv.tumor.proportions import Design, JointFit
 from daskdeconv.tumor.scale import BRIGHT_GENES, Scale, estimate_scale
 from daskdeconv.tumor.settings import TumorSettings
@@ -31,7 +32,7 @@ class Shares:
     selected: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     ascent: Ascent | None = None
     scale: Scale | None = None
-    suspects: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def log_weight(self) -> np.ndarray:
@@ -48,7 +49,7 @@ def fit_shares(
     study: Study, references: list[Reference], settings: TumorSettings, result: Result, executor: Executor
 ) -> Shares:
     usable = selection.usable_genes(study, settings)
-    scale, suspects = _survey_bright_genes(study, references, usable, executor)
+    scale, notes = _survey_bright_genes(study, references, usable, executor)
 
     def fit(genes: np.ndarray, key: str) -> tuple[JointFit, Ascent]:
         log.info("Fitting the proportions of %d samples on %d genes", len(study.size), len(genes))
@@ -78,7 +79,7 @@ def fit_shares(
     if study.plain:
         scale = profile_scale(joint, state, executor, settings.max_iterations)
     lower, upper = bounds(proportion, joint.standard_errors(state.point), scale)
-    return Shares(proportion, np.exp(log_size), lower, upper, genes, state, scale, suspects)
+    return Shares(proportion, np.exp(log_size), lower, upper, genes, state, scale, notes)
 
 
 def _survey_bright_genes(
@@ -87,12 +88,25 @@ def _survey_bright_genes(
     levels = [reference.moments.mean[usable] for reference in references]
     genes = np.unique([selection.best(usable, level, BRIGHT_GENES) for level in levels])
     values = study.gather(genes, executor) / study.size
+    alone = loners(values)
+    values = values[:, ~alone]
     scale = estimate_scale(values, [reference.values[genes] for reference in references])
-    if study.plain:
-        # Only a start, and the likelihood is flattest near the ends.
-        mean = 0.8 * scale.mean + 0.2 / len(scale.mean)
-        scale = scale._replace(mean=mean)
-    return scale, [note for reference in references for note in suspect_normals(reference, genes, values)]
+    weight = np.zeros(len(alone))
+    weight[~alone] = scale.weight
+    # For the plain estimator this is only a start, and its likelihood is flattest near the ends.
+    mean = 0.8 * scale.mean + 0.2 / len(scale.mean) if study.plain else scale.mean
+
+    notes = []
+    if alone.any():
+        names = examples(study.mixed.table.columns[study.live][alone], 20)
+        notes.append(f"These samples are unlike all the others, so their shares are in doubt: {names}")
+    for reference in references:
+        if len(suspects := reference.samples[among_tumors(reference.values[genes], values)]):
+            notes.append(
+                f"{reference.name}: these normals sit among the tumours and may be mislabelled: "
+                f"{examples(suspects, 20)}. They were kept; remove them and run again if they are"
+            )
+    return scale._replace(mean=mean, weight=weight), notes
 
 
 def _with_spike_ins(panel: Panel, study: Study, settings: TumorSettings) -> tuple[Panel, np.ndarray]:

@@ -22,7 +22,7 @@ def fit_block(rows: slice, study: Study, shares: Shares, n_references: int, expr
     fit = fit_genes(panel, log_weight)
     mu, sigma = panel.parameters(fit.tumor)
 
-    # The fit takes the normals' means and the overall scale as known. Their errors follow by the delta method.
+    # The fit takes the normals' means and the overall scale as known. The delta method adds their errors.
     mean = shares.proportion.mean(axis=0)
     leverage = np.exp(panel.normal_mu - mu[:, -1:]) * mean[:-1] / max(mean[-1], 1e-9)
     variance = ((leverage * panel.normal_sigma) ** 2).sum(axis=1) / n_references
@@ -46,6 +46,6 @@ def fit_block(rows: slice, study: Study, shares: Shares, n_references: int, expr
     if expression:
         parts = np.full((mu.shape[1], *own.shape), np.nan, np.float32)
         amounts = split(panel, fit.tumor, log_weight) * own[matched].compress(study.live, axis=1)
-        parts[np.ix_(range(len(parts)), matched, study.live)] = amounts / np.exp(log_weight.T)[:, None, :]
+        parts[np.ix_(np.arange(len(parts)), matched, study.live)] = amounts / np.exp(log_weight.T)[:, None, :]
         output["expression"] = parts
     return BlockOutput(output, {"gene_status": np.bincount(status, minlength=len(GeneStatus))})

@@ -8,10 +8,12 @@ import numpy as np
 
 from daskdeconv.engine.executor import Executor
 from daskdeconv.errors import InputError
+from daskdeconv.io.names import examples
 from daskdeconv.io.table import Table
 from daskdeconv.tumor.inputs import Mixed, join, refuse_logarithms
 from daskdeconv.tumor.likelihood import Panel
 from daskdeconv.tumor.moments import Moments, count_parameters, lognormal_parameters, moderated, moments_of
+from daskdeconv.tumor.oddities import loners
 from daskdeconv.tumor.settings import TumorSettings
 
 SPARSE_COUNT = 30
@@ -136,8 +138,14 @@ def prepare(
     references, parameters, zeros, flat = [], [], [], []
     for normal, values, found in zip(normals, raw, surveys[1:], strict=True):
         live, size, floor = normalisation(found)
+        sound = np.ones(len(size), bool) if settings.plain else ~loners(values[mixed.fitted][:, live] / size)
+        live[np.flatnonzero(live)[~sound]] = False
+        size, floor = size[sound], floor[sound]
         if not live.all():
-            notes.append(f"{normal.name}: {(~live).sum()} samples hold only zeros and were left out")
+            notes.append(
+                f"{normal.name}: these samples are empty, or so unlike the others that they may be "
+                f"mislabelled or failed, and were left out: {examples(normal.columns[~live], 20)}"
+            )
         values = values.compress(live, axis=1)
         if counts:
             parameters.append(count_parameters(np.rint(values), size, settings.plain))
@@ -179,7 +187,7 @@ def prepare(
 def _check(table: Table, found: _Survey, settings: TumorSettings, fewest: int) -> None:
     if (usable := int((found.total > 0).sum())) < fewest:
         raise InputError(
-            f"{table.name}: {usable} of its samples have any signal on the shared genes; at least {fewest} must"
+            f"{table.name}: {usable} of its samples have signal on the shared genes; at least {fewest} must"
             + (", so that each gene's spread in the normal can be estimated" if fewest > 1 else "")
         )
     if settings.input_scale is None:

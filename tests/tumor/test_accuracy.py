@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from daskdeconv import deconvolve_tumor
+from daskdeconv.simulate.tumor import simulate_cohort
+
+DESIGNS = {
+    "no tumour": {"purity": (0, 0)},
+    "low": {"purity": (0.05, 0.3)},
+    "middle": {"purity": (0.25, 0.75)},
+    "high": {"purity": (0.7, 0.95)},
+    "three components": {"components": 3},
+    "sparse counts": {"depth": 3000},
+    "three components as sparse counts": {"components": 3, "depth": 6000},
+    "deep counts": {"depth": 2e6},
+}
+
+
+def fit(cohort, **options):
+    return deconvolve_tumor(cohort.mixed, cohort.normals, threads=1, **options)
+
+
+def tumor_error(result, truth):
+    return result["proportion"].sel(component="tumor").values - truth["tumor"].to_numpy()
+
+
+def fit_case(folder):
+    return deconvolve_tumor(folder / "mixed.csv.gz", sorted(folder.glob("normal?.csv.gz")), expression=False)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_default_shares_are_right_and_their_intervals_cover(design):
+    cohort = simulate_cohort(seed=11, **DESIGNS[design])
+    result, truth = fit(cohort, expression=False), cohort.proportion.to_numpy()
+    assert np.abs(tumor_error(result, cohort.proportion)).mean() <= 0.05
+    lower, upper = result["proportion_lower"].values, result["proportion_upper"].values
+    assert ((lower <= truth) & (truth <= upper)).mean(axis=0).min() >= 0.9
+    assert (upper - lower).mean() < 0.3
+    assert (np.diff(result["log_likelihood_trace"]) > 0).all()
+    assert result.attrs["summary"]["model"].startswith("negative" if "sparse" in design else "lognormal")
+
+
+@pytest.mark.parametrize("components", [2, 3])
+@pytest.mark.parametrize("selection", ["gs", "de"])
+@pytest.mark.parametrize("plain", [False, True])
+def test_each_selection_works(components, selection, plain):
+    cohort = simulate_cohort(genes=250, samples=14, components=components, seed=1)
+    result = fit(cohort, selection=selection, n_genes=60, plain=plain, spike_in=0, expression=False)
+    assert result["gene_selected"].sum() == 60
+    assert np.corrcoef(result["proportion"][:, -1], cohort.proportion["tumor"])[0, 1] > 0.9
+    assert (np.diff(result["log_likelihood_trace"]) > 0).all()
+
+
+def test_spike_ins_raise_the_plain_shares_of_a_high_purity_cohort_and_leave_the_default_alone():
+    high, symmetric = simulate_cohort(purity=(0.7, 0.95)), simulate_cohort()
+    without, spiked = (tumor_error(fit(high, plain=True, spike_in=n), high.proportion) for n in (0, 15))
+    assert spiked.mean() > without.mean() + 0.005
+    for cohort in (high, symmetric):
+        without, spiked = (tumor_error(fit(cohort, spike_in=n), cohort.proportion) for n in (0, 15))
+        assert not np.allclose(without, spiked)
+        assert np.abs(spiked).mean() < np.abs(without).mean() + 0.01
+
+
+def test_a_few_tumours_among_normals_are_found():
+    cohort = simulate_cohort(purity=(0, 0))
+    cohort.mixed.iloc[:, :2] = simulate_cohort(purity=(0.6, 0.6)).mixed.iloc[:, :2]
+    shares = fit(cohort)["proportion"][:, -1].values
+    np.testing.assert_allclose(shares, [0.6] * 2 + [0] * 48, atol=0.1)
+
+
+def test_the_likelihood_along_the_scale_rules_out_too_little_tumour():
+    result = fit(simulate_cohort())
+    curve, mean = result["scale_log_likelihood"], float(result["proportion"][:, -1].mean())
+    assert curve.sel(scale=mean / 2, method="nearest") < -20
+    assert curve.sel(scale=mean + 0.03, method="nearest") > -2
+
+
+def test_real_mixtures_beat_r(data_dir):
+    recorded = pd.read_csv(data_dir / "demixt.csv").groupby("case")["mae"].min()
+    ratios = []
+    for case in [
+        "cellline2_h1092",
+        "cellline3_h1092",
+        "mixology2_celseq2_thinned",
+        "rat2_brain",
+        "rat3_liver",
+    ]:
+        folder = data_dir / "tumor" / case
+        error = tumor_error(fit_case(folder), pd.read_csv(folder / "truth.csv"))
+        ratios.append(np.abs(error).mean() / recorded[case])
+    assert np.exp(np.log(ratios).mean()) <= 0.7
+
+
+def test_tumour_levels_and_their_standard_errors(data_dir):
+    folder = data_dir / "tumor/sim_2comp"
+    result = fit_case(folder)
+    error = result["mu"][:, -1].values - pd.read_csv(folder / "truth_genes.csv")["mu_tumor"].to_numpy()
+    assert np.sqrt(np.mean(error**2)) < 0.39
+    assert np.mean(np.abs(error) < 1.96 * result["mu_tumor_se"].values) > 0.9
+
+
+def test_real_normals_given_as_tumours_hold_no_tumour(data_dir):
+    normals = pd.read_csv(data_dir / "tumor/cohort_prostate/normal1.csv.gz", index_col=0)
+    result = deconvolve_tumor(normals.iloc[:, ::2], normals.iloc[:, 1::2], expression=False)
+    assert result["proportion"][:, -1].max() < 0.05
+    assert (result["proportion_lower"][:, -1] == 0).all()
