@@ -10,6 +10,8 @@ import xarray
 
 import daskdeconv
 
+FIRST_PROPORTIONS = {"spots-1": [0.4335, 0.5665, 0.0], "tumor-1": [0.3603, 0.6397]}
+
 
 @pytest.fixture
 def frozen(tmp_path):
