@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,8 @@ def text_of(*names):
     return "\n".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in names)
 
 
-def programs(page):
-    """A page's shell blocks as one script, and then its Python blocks as another."""
-    blocks = EXAMPLE.findall(text_of(page))
-    for language, runner in (("bash", ["bash", "-euo", "pipefail"]), ("python", [sys.executable, "-Werror"])):
-        if code := "".join(code for kind, code in blocks if kind == language):
-            yield [*runner, "-c", code]
+def examples(page, language):
+    return "".join(code for kind, code in EXAMPLE.findall(text_of(page)) if kind == language)
 
 
 @pytest.fixture(scope="module")
@@ -39,15 +36,16 @@ def demo_folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(programs(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(text_of(p))], ids=lambda page: page.name)
 def test_examples_run(page, demo_folder, tmp_path):
+    """A page's shell blocks run in order, and then its Python blocks, in the folder where the shell ended."""
     shutil.copytree(demo_folder, tmp_path / demo_folder.name)
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    script = examples(page, "bash") + shlex.join([sys.executable, "-Werror", "-c", examples(page, "python")])
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, "MPLBACKEND": "agg"}
-    for program in programs(page):
-        done = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+    options = {"cwd": tmp_path, "env": {**os.environ, "PATH": path}, "capture_output": True, "text": True}
+    done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], **options)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
