@@ -7,8 +7,7 @@ from daskdeconv.engine.places import locate
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.export.h5ad import write_h5ad
 from daskdeconv.export.tables import write_parquet, write_text
-from daskdeconv.io.files import is_path
-from daskdeconv.io.results import load_result
+from daskdeconv.io.results import load_result, sources_of
 
 _TEXT = (".csv", ".csv.gz", ".tsv", ".tsv.gz")
 
@@ -25,7 +24,7 @@ def export(result: Any, out: Any, overwrite: bool = False, variable: str | None 
     if variable and name.endswith(".h5ad"):
         raise InputError(f"{place}: an h5ad holds every variable; --variable is for CSV and Parquet")
     dataset = load_result(result)
-    with staged_file(place, overwrite, [result] if is_path(result) else []) as path:
+    with staged_file(place, overwrite, sources_of(result, dataset)) as path:
         try:
             if name.endswith(".h5ad"):
                 write_h5ad(dataset, path)

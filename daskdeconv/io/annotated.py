@@ -1,7 +1,9 @@
 """AnnData in h5ad or Zarr, read in place from its documented layout. Importing anndata takes seconds."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import Column, ColumnPair, RowLabels, Sliceable, positions_among
@@ -72,13 +74,12 @@ def read_anndata(tree: Tree, layer: str | None) -> Counts:
     name = tree.place.name
     keys = [key for key in ("X", RAW) if tree.has(key)]
     keys += [f"layers/{child}" for child in tree.children("layers")]
-    key, matrix, notes = choose_matrix(name, keys, lambda key: _matrix(tree, key), layer)
-    obs, var = StoredFrame(tree, "obs"), StoredFrame(tree, "raw/var" if key == RAW else "var")
+    choice = choose_matrix(name, keys, lambda key: _matrix(tree, key), layer)
+    obs, var = StoredFrame(tree, "obs"), StoredFrame(tree, "raw/var" if choice.key == RAW else "var")
     labels = RowLabels(obs.index, _positions(tree) or positions_among(obs), obs)
-    counts = annotated_counts(name, matrix, labels, var.index, var)
-    counts.files, counts.notes = [tree.place], notes + counts.notes
-    counts.declared_log = key == "X" and tree.has("uns/log1p")
-    return counts
+    counts = annotated_counts(name, choice.matrix, labels, var.index, var)
+    counts.files = [tree.place]
+    return choice.describe(counts, tree.has("uns/log1p"))
 
 
 def annotated_counts(
@@ -96,15 +97,33 @@ def annotated_counts(
     return counts
 
 
+class Choice(NamedTuple):
+    """`spare` holds the layers of whole numbers whose names do not say that they are the counts."""
+
+    key: str
+    matrix: Matrix
+    spare: dict[str, Matrix]
+
+    def describe(self, counts: Counts, has_log1p: bool) -> Counts:
+        if self.key != "X":
+            counts.notes.insert(0, taken_from(self.key, counts.name))
+        counts.declared_log, counts.spare = self.key == "X" and has_log1p, self.spare
+        return counts
+
+
+def taken_from(key: str, name: str) -> str:
+    return f"counts were taken from {key} of {name}, not from X"
+
+
 def choose_matrix(
     name: str, keys: list[str], open_matrix: Callable[[str], Matrix], layer: str | None
-) -> tuple[str, Matrix, list[str]]:
+) -> Choice:
     """The matrix asked for; else X, unless it is not whole numbers and raw counts are kept beside it."""
     if layer:
         key = next((k for k in (f"layers/{layer}", layer, f"{layer}/X") if k in keys), None)
         if key is None:
             raise InputError(f"{name}: has no layer {layer!r}; it holds {examples(keys, 20)}")
-        return key, open_matrix(key), []
+        return Choice(key, open_matrix(key), {})
     layers = [key for key in keys if any(word in key.lower()[7:] for word in ("count", "raw", "umi"))]
     order = ["X", "layers/counts", *layers, RAW]
     candidates = [key for key in dict.fromkeys(order) if key in keys]
@@ -112,11 +131,20 @@ def choose_matrix(
         raise InputError(f"{name}: has no X; name one of its layers with --layer: {examples(keys, 20)}")
     for key in candidates:
         matrix = open_matrix(key)
-        if len(candidates) == 1 or are_counts(matrix.sample()):
-            return key, matrix, [] if key == "X" else [f"counts were taken from {key} of {name}, not from X"]
+        if len(keys) == 1 or are_counts(matrix.sample()):
+            return Choice(key, matrix, {})
     # Counts corrected for ambient RNA are fractional, but a layer of that name is still the best there is.
     key = "layers/counts" if "layers/counts" in keys else candidates[0]
-    return key, open_matrix(key), [] if key == "X" else [f"counts were taken from {key} of {name}"]
+    others = {other: open_matrix(other) for other in keys if other not in candidates and key != RAW}
+    spare = {other: matrix for other, matrix in others.items() if _could_be_umis(matrix.sample())}
+    matrix = open_matrix(key)
+    if len(spare) == 1 and (matrix.sample() < 0).any():
+        return Choice(*spare.popitem(), {})
+    return Choice(key, matrix, spare)
+
+
+def _could_be_umis(values: np.ndarray) -> bool:
+    return are_counts(values) and values.max(initial=0) > 1
 
 
 def _matrix(tree: Tree, key: str) -> Matrix:

@@ -60,7 +60,7 @@ class Column:
             codes = recode[self._codes(rows)]
         else:
             codes = np.array([levels.get(name, -1) for name in self.text(rows)], np.int32)
-        return codes, as_text(levels)
+        return codes, as_text(dict.fromkeys(map(str.strip, levels)))
 
     def is_numeric(self) -> bool:
         return self.categories is None and self.values[:1].dtype.kind in "iuf"
@@ -90,7 +90,9 @@ class Column:
         if len(names) > MAX_CATEGORIES:
             raise InputError(f"has more than the limit of {MAX_CATEGORIES:,} different values")
         # "nan" is what astype(str) makes of a missing label. "NA" can be a real one.
-        return {name: code for code, name in enumerate(n for n in names if n not in ("", "nan"))}
+        names = [name for name in names if name.strip() not in ("", "nan")]
+        codes: dict[str, int] = {}
+        return {name: codes.setdefault(name.strip(), len(codes)) for name in names}
 
 
 @dataclass(frozen=True, eq=False)

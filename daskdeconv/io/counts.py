@@ -30,6 +30,7 @@ class Counts:
 
     `gene_map` gives each stored column's place in `genes`, or -1. `normalised` is set if rows were scaled to
     one total, so that their sums say nothing of RNA content. `scratch` holds a temporary copy, if any.
+    `spare` holds other layers that could be the counts, should `matrix` turn out to be logged.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Counts:
     notes: list[str] = field(default_factory=list)
     gene_map: np.ndarray | None = None
     declared_log: bool = False
+    spare: dict[str, Matrix] = field(default_factory=dict)
     normalised: bool = False
     scratch: str | None = None
 

@@ -90,7 +90,11 @@ def grid_table(
             check_limit(grid.name, n_rows * width, MAX_TABLE_VALUES, "values (try ingest --bulk)")
     sides = _sides(grid, labels, like, genes_in)
     values = spooled_table(spool, width) if spool else np.concatenate(parts)
-    return Table(grid.name, values, sides.genes, sides.others, notes=sides.notes, transposed=sides.transposed)
+    table = Table(
+        grid.name, values, sides.genes, sides.others, notes=sides.notes, transposed=sides.transposed
+    )
+    table.annotations = sides.annotations
+    return table
 
 
 @dataclass(frozen=True)

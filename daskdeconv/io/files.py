@@ -13,6 +13,7 @@ _ADVICE = {
     **dict.fromkeys((".pkl", ".pickle", ".npy", ".npz"), "a Python dump; save it as h5ad, Parquet or CSV"),
     **dict.fromkeys((".xls", ".ods"), "a workbook that cannot be read; save it as xlsx or CSV"),
     **dict.fromkeys((".tar", ".tgz", ".zarr"), "an archive; unpack it first"),
+    **dict.fromkeys((".feather", ".arrow"), "an Arrow file; save it as Parquet"),
     ".loom": "a loom file; save it as h5ad",
 }
 

@@ -28,7 +28,8 @@ def parquet_frames(place: Place) -> Generator[pd.DataFrame, None, None]:
             yield frame
 
 
-def sliced_frames(frame: pd.DataFrame) -> Generator[pd.DataFrame, None, None]:
+def sliced_frames(data: pd.DataFrame | pd.Series) -> Generator[pd.DataFrame, None, None]:
+    frame = data.to_frame() if isinstance(data, pd.Series) else data
     step = max(1, BATCH_ENTRIES // max(1, frame.shape[1]))
     return (frame.iloc[start : start + step] for start in range(0, len(frame), step))
 

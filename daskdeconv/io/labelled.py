@@ -50,7 +50,9 @@ class LabelledArray:
     def table(self, axis: int) -> Table:
         check_shape(self.name, self.values.shape[1 - axis], self.values.shape[axis])
         columns = self._names(1 - axis).text(ALL)
-        return Table(self.name, self.values, self._genes(axis), columns, self.files, transposed=axis == 1)
+        table = Table(self.name, self.values, self._genes(axis), columns, self.files, transposed=axis == 1)
+        table.annotations = self.along[1 - axis]
+        return table
 
     def _names(self, axis: int) -> Column:
         return self.along[axis].get(self.dims[axis]) or Column(np.arange(self.values.shape[axis]))

@@ -1,7 +1,7 @@
 """Small side inputs: lists of genes, and tables keyed by their first column."""
 
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -83,16 +83,24 @@ def _listed_genes(rows: list[list[str]]) -> Genes:
             shift = int(modal_width(body) == len(row) + 1)
             columns = [as_text(r[i + shift] if i + shift < len(r) else "" for r in body) for i in headed[:2]]
             return Genes(*columns)
-    if width > 1 and sum(len(row) == width for row in rows) > 1:
-        body = [row for row in rows if len(row) == width]
-        columns = [as_text(column) for column in zip(*body[is_heading(body[0][0]) :], strict=True)]
+    if width > 1 and sum(len(row) > 1 for row in rows) > 1:
+        body = [row for row in rows if len(row) > 1]
+        columns = [as_text(column) for column in zip_longest(*body[is_heading(body[0][0]) :], fillvalue="")]
         textual = [column for column in columns if not all(is_number(c) or not c for c in column[1:])]
-        first, *others = textual or columns
-        if len(textual) < width or len(body) == len(rows) or are_ids(first):
-            return Genes(first, others[0] if others and are_ids(first) != are_ids(others[0]) else None)
+        named = [column for column in textual if _could_be_genes(column)] or textual[:1] or columns[:1]
+        if len(named) > 1 and are_ids(named[0]) != are_ids(named[1]):
+            return Genes(*named[:2])
+        if len(named) < len(columns):
+            return Genes(np.concatenate(named))
     # Names hold no spaces, and titles do.
     cells = [cell for row in rows for cell in row if cell and " " not in cell]
     return Genes(as_text(cells[1:] if cells and cells[0] != "X" and is_heading(cells[0]) else cells))
+
+
+def _could_be_genes(column: np.ndarray) -> bool:
+    """Descriptions have spaces, and the names of groups repeat."""
+    filled = [cell for cell in column if cell]
+    return 2 * len({cell for cell in filled if " " not in cell}) > len(filled)
 
 
 def _frame(source: Any) -> "pd.DataFrame":

@@ -39,13 +39,11 @@ def read_anndata_object(data: Any, name: str, layer: str | None) -> Counts:
     held = {"X": data.X, RAW: None if data.raw is None else data.raw.X}
     held |= {f"layers/{key}": data.layers[key] for key in data.layers if key}
     keys = [key for key, matrix in held.items() if matrix is not None]
-    key, matrix, notes = choose_matrix(name, keys, lambda key: _matrix(held[key]), layer)
-    obs, var = _columns(data.obs), (data.raw if key == RAW else data).var
+    choice = choose_matrix(name, keys, lambda key: _matrix(held[key]), layer)
+    obs, var = _columns(data.obs), (data.raw if choice.key == RAW else data).var
     labels = RowLabels(column_of(data.obs_names), _positions(data) or positions_among(obs), obs)
-    counts = annotated_counts(name, matrix, labels, column_of(var.index), _columns(var))
-    counts.notes = notes + counts.notes
-    counts.declared_log = key == "X" and "log1p" in data.uns
-    return counts
+    counts = annotated_counts(name, choice.matrix, labels, column_of(var.index), _columns(var))
+    return choice.describe(counts, "log1p" in data.uns)
 
 
 def column_of(values: Any) -> Column:

@@ -11,13 +11,15 @@ import numpy as np
 
 from daskdeconv.errors import InputError
 from daskdeconv.io import folders
+from daskdeconv.io.annotated import ALL, taken_from
 from daskdeconv.io.bins import merge_bins, on_tissue_only
 from daskdeconv.io.counts import Counts
 from daskdeconv.io.files import find_input, is_path
 from daskdeconv.io.genes import Genes
 from daskdeconv.io.labelled import LabelledArray
 from daskdeconv.io.limits import MAX_TABLE_VALUES, check_limit, reading
-from daskdeconv.io.names import heading_key, heads_genes, repeated
+from daskdeconv.io.names import examples, heading_key, heads_genes, repeated
+from daskdeconv.io.profiles import are_labels, checked_profiles
 from daskdeconv.io.regroup import Scratch, regroup
 from daskdeconv.io.settings import ReadSettings
 from daskdeconv.io.sources import is_folder, open_grid, read_arrays
@@ -87,32 +89,49 @@ def open_reference(
         found: Any = read_arrays(source, settings, scratch)
         if isinstance(found, LabelledArray):
             axis = found.gene_axis(like)
-            cells = labels in found.along[1 - axis] and labels != found.dims[1 - axis]
-            found = found.counts(axis) if cells else found.table(axis)
+            along, dim = found.along[1 - axis], found.dims[1 - axis]
+            if dim in along and labels not in along.keys() - {dim} and are_labels(along[dim].text(ALL)):
+                found = _labelled_by_name(found.counts(axis), labels)
+            elif heading_key(labels) in map(heading_key, along.keys() - {dim}):
+                found = found.counts(axis)
+            else:
+                found = found.table(axis)
         elif found is None:
-            cells = not is_folder(source) and _has_labelled_rows(source, labels)
             found = (
-                _grid_counts(source, like, "columns", scratch, [labels])
-                if cells
-                else open_table(source, like)
+                open_table(source, like)
+                if is_folder(source)
+                else _grid_reference(source, labels, like, scratch)
             )
         if isinstance(found, Counts):
             found.column(labels)
-            found = _checked(_by_rows(found, scratch), settings)
-        yield found
+            yield _checked(_by_rows(found, scratch), settings, scratch)
+        else:
+            yield checked_profiles(found, labels)
 
 
 def _files(source: Any) -> list[Any]:
     return [find_input(source)[0]] if is_path(source) else []
 
 
-def _has_labelled_rows(source: Any, labels: str) -> bool:
-    """Whether a grid has a cell in each row. With each label once, it has a type in each row."""
+def _grid_reference(source: Any, labels: str, like: Genes | None, scratch: Scratch) -> Counts | Table:
+    """Cells in rows, with a column of labels; cells in columns headed by their labels; or else types."""
     with open_grid(source, [labels]) as grid:
         keys = [heading_key(heading) for heading in grid.headings]
+        in_columns = are_labels(grid.columns)
         if keys[0] == heading_key(labels):
-            return bool(repeated(name for batch in grid.batches for name in batch.labels[:, 0]))
-        return heading_key(labels) in keys and not heads_genes(grid.headings[0])
+            in_rows = bool(repeated(name for batch in grid.batches for name in batch.labels[:, 0]))
+        else:
+            in_rows = heading_key(labels) in keys and not heads_genes(grid.headings[0])
+    if in_rows:
+        return _grid_counts(source, like, "columns", scratch, [labels])
+    if in_columns:
+        return _labelled_by_name(_grid_counts(source, like, "rows", scratch), labels)
+    return open_table(source, like)
+
+
+def _labelled_by_name(cells: Counts, labels: str) -> Counts:
+    cells.notes.append(f"the names in {cells.name} repeat, so they were read as the types of single cells")
+    return replace(cells, labels=replace(cells.labels, annotations={labels: cells.labels.names}))
 
 
 def _grid_counts(
@@ -147,7 +166,7 @@ def _counts(source: Any, settings: ReadSettings, like: Genes | None, scratch: Sc
         counts, on_tissue = with_positions(counts, positions, required=settings.coordinates is not None)
         if place and folders.is_raw(place) and not settings.off_tissue:
             counts = _by_rows(on_tissue_only(counts, on_tissue), scratch)
-    counts = _checked(counts, settings)
+    counts = _checked(counts, settings, scratch)
     if settings.bin_size and not (place and folders.stored_bin_size(place) == settings.bin_size):
         counts = _by_rows(merge_bins(counts, settings.bin_size), scratch)
     return counts
@@ -163,13 +182,20 @@ def _by_rows(counts: Counts, scratch: Scratch) -> Counts:
     return replace(counts, matrix=matrix, scratch=scratch.folder if on_disk else None)
 
 
-def _checked(counts: Counts, settings: ReadSettings) -> Counts:
-    scale = scale_of(counts)
+def _checked(counts: Counts, settings: ReadSettings, scratch: Scratch) -> Counts:
+    scale, spare, counts.spare = scale_of(counts), counts.spare, {}
+    if scale == "log" and len(spare) == 1:
+        key, matrix = spare.popitem()
+        notes = [taken_from(key, counts.name), *counts.notes]
+        return _by_rows(replace(counts, matrix=matrix, notes=notes, declared_log=False), scratch)
     if scale == "log" and not settings.layer:
-        raise InputError(
-            f"{counts.name}: the values are log-normalised, and no raw counts were found beside them; give "
-            "raw counts (in AnnData: X, raw.X or a layer named counts), or name their layer with --layer"
+        advice = (
+            f"the counts could be any of {examples(spare, 10)}; name the right layer 'counts' or, for "
+            "spots, choose it with --layer"
+            if spare
+            else "no raw counts were found beside them; give raw counts (in AnnData: X, raw.X or a layer)"
         )
+        raise InputError(f"{counts.name}: the values are log-normalised, and {advice}")
     if scale in ("log", "normalised"):
         counts.normalised = True
         counts.notes.append(

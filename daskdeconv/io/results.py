@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from daskdeconv.engine.places import is_url
 from daskdeconv.engine.result import open_dataset
 from daskdeconv.errors import InputError
 from daskdeconv.io.files import is_path
@@ -22,6 +23,12 @@ def load_result(result: Any) -> xr.Dataset:
     if not dataset.attrs.get("complete"):
         raise InputError("the result is unfinished; run the command that writes it again")
     return dataset
+
+
+def sources_of(result: Any, dataset: xr.Dataset) -> list[Any]:
+    """What an export or report must never replace: the result, and the files it was computed from."""
+    computed_from = [path for path in dataset.attrs.get("input_files", []) if not is_url(path)]
+    return [result, *computed_from] if is_path(result) else computed_from
 
 
 def row_dimension(dataset: xr.Dataset) -> str:

@@ -1,12 +1,13 @@
 """A dense table of genes by samples or cell types."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from daskdeconv.engine.places import Place
 from daskdeconv.errors import InputError
-from daskdeconv.io.columns import Sliceable
+from daskdeconv.io.columns import Column, Sliceable
 from daskdeconv.io.fingerprints import fingerprint_arrays, fingerprint_files
 from daskdeconv.io.genes import Genes
 from daskdeconv.io.limits import MAX_GENES, check_limit, reading
@@ -26,6 +27,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     transposed: bool = False
     signed: bool = False
+    annotations: Mapping[str, Column] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         shape = (len(self.genes), len(self.columns))

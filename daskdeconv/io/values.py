@@ -38,6 +38,29 @@ def scale_of(counts: Counts) -> str:
     return "normalised" if _spread_of_totals(rows) < 1e-3 else "fractional"
 
 
+def are_logged_profiles(values: np.ndarray) -> bool:
+    """Whether undoing a logarithm turns these columns into whole numbers, or into CP10k, CPM or the like."""
+    values = values[:, values.any(axis=0)]
+    if are_counts(values) or values.max() >= _LARGEST_LOG:
+        return False
+    for base in _LOG_BASES:
+        unlogged = base**values - 1
+        digits = np.log10(unlogged.sum(axis=0).clip(1))
+        if np.abs(digits - np.clip(np.round(digits[0]), 4, 6)).max() < 0.005:
+            return True
+        small = np.unique(unlogged[(unlogged > 0.5) & (unlogged < 100)])
+        if len(small) >= _LEVELS and np.abs(small - small.round()).max() < 0.02:
+            return True
+    return False
+
+
+def look_logged(values: np.ndarray) -> bool:
+    """On a linear scale, a transcriptome's top 1% of genes hold a fifth of its signal or more."""
+    if len(values) < 2000 or are_counts(values) or not 4 < values.max() < _LARGEST_LOG:
+        return False
+    return bool(np.sort(values, axis=0)[-len(values) // 100 :].sum() < 0.1 * values.sum())
+
+
 def _spread_of_totals(rows: list[np.ndarray]) -> float:
     totals = np.array([row.sum() for row in rows])
     return float(np.ptp(totals) / totals.mean()) if len(totals) > 2 and totals.any() else np.inf

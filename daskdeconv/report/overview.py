@@ -30,6 +30,8 @@ class Overview:
         self.dataset = load_result(result)
         if not {"spot", "cell_type"} <= set(self.dataset.dims):
             raise InputError("this needs the result of a spots job, with its spot and cell_type dimensions")
+        if "proportion" not in self.dataset or not self.dataset["proportion"].size:
+            raise InputError("the selection from the result holds no proportions")
         self.types = labels_of(self.dataset, "cell_type")
         self.n_spots = self.dataset.sizes["spot"]
         self._slide = (

@@ -17,23 +17,25 @@ def spot_sections(dataset: xr.Dataset) -> list[Section]:
     several = len(overview.slides) > 1
     caption = _of_types(overview, plots.MOST_BARS) + "Dots are single slides." * several
     composition = [chart("Composition", plots.plot_composition, overview, caption)]
-    misfit = [chart("How much, over all spots", plots.plot_lack_of_fit, overview)]
-    if "gene_residual" in present:
+    judged = "lack_of_fit" in present
+    misfit = [chart("How much, over all spots", plots.plot_lack_of_fit, overview)] if judged else []
+    if {"gene_residual", "gene_used"} <= present:
         misfit.append(chart("From which genes", plots.plot_unexplained_genes, overview))
     text = "Shares are of a spot's transcripts, so types rich in RNA weigh more than their number of cells."
     maps = []
     if raster := overview.raster:
         caption = "The type with the largest share, which may be well under half."
         composition.insert(0, map_picture(dominant_map(overview), raster, _MAP_BYTES, caption=caption))
-        misfit.insert(0, map_picture(misfit_map(overview), raster, _MAP_BYTES))
-        misfit[0].title = "Where"
+        if judged:
+            misfit.insert(0, map_picture(misfit_map(overview), raster, _MAP_BYTES))
+            misfit[0].title = "Where"
         maps = [_type_maps(overview)]
         if len(raster.tiles) < len(overview.slides):
             text += f" The maps show {len(raster.tiles)} of {len(overview.slides):,} slides."
     else:
         text += " The input has no coordinates, so there are no maps."
     reference: list[Picture] = []
-    if {"observed_share", "fitted_share"} <= present:
+    if {"observed_share", "fitted_share", "gene_used"} <= present:
         caption = "The fit includes any platform factors. Genes far above the line hint at a missing type."
         reference.append(chart("Observed against fitted genes", plots.plot_gene_fit, overview, caption))
     if "type_similarity" in present:

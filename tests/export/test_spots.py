@@ -137,3 +137,17 @@ def test_an_annotated_object_can_be_saved_whatever_the_names(slide, stored, resu
     assert "deconv" not in slide.spots.uns
     assert list(data.uns["deconv"]["cell_type"]) == list(result["cell_type"].values)
     assert_array_equal(np.asarray(data.obsm["deconv_proportion"]), result["proportion"])
+
+
+def test_overwrite_never_replaces_what_the_result_was_computed_from(tmp_path):
+    slide = simulate_slide(20, 50, 3)
+    counts, reference = tmp_path / "slide.csv", tmp_path / "reference.h5ad"
+    slide.spots.to_df().T.to_csv(counts)
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        slide.reference.write_h5ad(reference)
+    dataset = deconvolve_spots(counts, reference, out=tmp_path / "slide.zarr")
+    for result, out in ((tmp_path / "slide.zarr", counts), (dataset, reference)):
+        before = out.read_bytes()
+        with pytest.raises(InputError, match="would replace the input"):
+            export(result, out, overwrite=True)
+        assert out.read_bytes() == before

@@ -165,6 +165,9 @@ def test_every_layout_can_be_a_table(kit, tmp_path):
         '"x"\n"1" "ACTB"\n"2" "VIM"\n"3" "KRT8"\n',
         '"","x"\n"1","ACTB"\n"2","VIM"\n"3","KRT8"\n',
         "cluster;Gene symbol;score\nT cell;ACTB;1,5\nT cell;VIM;2\nB;KRT8;3\n",
+        "ACTB,VIM\nKRT8,ACTB\n",
+        "1,ACTB,KRT8\n2,VIM,\n",
+        ",group,names,scores\n0,T cell,ACTB,3.2\n1,T cell,VIM,2\n2,T cell,KRT8,1\n",
         "# markers\nACTB\t0.5\nVIM\t0.2\nKRT8\t1\n",
     ],
 )

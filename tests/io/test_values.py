@@ -134,3 +134,19 @@ def test_dates_are_listed_not_guessed():
     )
     assert list(match.names) == ["A", "B"]
     assert "'1-Mar', '2021-09-02 00:00:00'" in match.notes[0]
+
+
+@pytest.mark.parametrize("x", [np.log1p(SCALED), SCALED - SCALED.mean(0)], ids=["logged", "centred"])
+def test_the_only_layer_of_whole_numbers_holds_the_counts(kit, tmp_path, x):
+    data = AnnData(x, layers={"original": sparse.csc_matrix(COUNTS), "cpm": SCALED, "seen": COUNTS > 0})
+    for source in (data, kit.save(data, tmp_path / "a.h5ad")):
+        found = kit.load(source)
+        assert_array_equal(found.values, COUNTS)
+        assert "layers/original" in found.notes
+
+
+def test_other_layers_are_not_guessed_among_nor_preferred_to_corrected_counts(kit):
+    layers = {"spliced": COUNTS, "unspliced": COUNTS // 2}
+    assert "'layers/spliced', 'layers/unspliced'" in kit.refusal(AnnData(np.log1p(SCALED), layers=layers))
+    corrected = (COUNTS - 0.3 * RANDOM.random(200)).clip(0)
+    assert_allclose(kit.load(AnnData(corrected, layers={"ambient": COUNTS})).values, corrected, rtol=1e-6)

@@ -95,3 +95,14 @@ def test_an_existing_file_is_kept(result, tmp_path):
     with pytest.raises(InputError, match="--overwrite"):
         write_report(result, tmp_path / "a.html")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_selection_is_reported_as_far_as_it_goes(result, report):
+    assert "Composition" in report(result[["proportion"]]).texts
+    with pytest.raises(InputError, match="holds no proportions"):
+        report(result.isel(spot=[]))
+
+
+def test_a_report_replaces_only_a_page(result, tmp_path):
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        write_report(result, tmp_path / "counts.csv", overwrite=True)
