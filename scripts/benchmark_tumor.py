@@ -17,6 +17,7 @@ from measuring import DASKDECONV, made, measure, print_header, print_row
 # CPU seconds of R DeMixT 2.0 on one thread of another machine: both steps on sim_2comp with its defaults,
 # and a gene and sample with three components.
 RECORDED_R = {"sim_2comp": 505.0, "cell of three": 0.40}
+FLOPS_A_NODE = 73  # counted in quadrature.integrate: logarithm 24, exponential 24, the rest 25
 R_PROGRAM = """
 suppressMessages({library(DeMixT); library(SummarizedExperiment)})
 read <- function(path) SummarizedExperiment(as.matrix(read.csv(path, row.names = 1)))
@@ -132,14 +133,26 @@ def kernel(data, work):
             quadrature.integrate(space, 26.0, spacing)
         return 2000 * quadrature.LANES * (int(space[quadrature.NODES]) + 1)
 
+    @numba.njit(fastmath={"contract"})
+    def multiply_add(values):
+        for _ in range(100_000):
+            for i in range(len(values)):
+                x = values[i]
+                for _ in range(16):
+                    x = x * 0.5 + 1.0
+                values[i] = x
+
+    peak = 2 * 16 * 1024 * 100_000 / cpu_seconds(multiply_add, np.ones(1024))
     start = np.repeat([0.7, 0.7, 0.3, 0.3, 1e300, *[0.0] * 10], quadrature.LANES)
     extra_nodes = repeat(start, 0.05) - repeat(start, 1.0)
     seconds = (cpu_seconds(repeat, start, 0.05) - cpu_seconds(repeat, start, 1.0)) / extra_nodes
+    rate = FLOPS_A_NODE / seconds
+    print(f"\n{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of a loop of multiply-adds ({peak / 1e9:.0f})")
     assembly = quadrature.integrate.inspect_asm(quadrature.integrate.signatures[0])
     packed = re.findall(r"\tv(?:fn?m(?:add|sub)\d+|mul|add|sub|div)pd\t.*%([xyz])mm\d+", assembly)
     scalar = re.findall(r"\tv(?:fn?m(?:add|sub)\d+|mul|add|sub|div)sd\t", assembly)
     widths = {bits: packed.count(letter) for letter, bits in {"x": 128, "y": 256, "z": 512}.items()}
-    print(f"\nA node takes {seconds * 1e9:.2f} ns. Instructions by width: {widths}; scalar: {len(scalar)}")
+    print(f"A node takes {seconds * 1e9:.2f} ns. Instructions by width: {widths}; scalar: {len(scalar)}")
 
 
 def write_cohort(out, samples):

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def loners(values: np.ndarray) -> np.ndarray:
-    """Which of the normalised samples are far from every other, both in itself and by the group's standard."""
+    """Which of the normalised samples are far from every other, outright and by the group's standard."""
     n = values.shape[1]
     if n < 4:
         return np.zeros(n, bool)

@@ -56,6 +56,8 @@ class _Ratios:
         distance = ((ratio[:, None] - _GRID) ** 2 / variance[:, None]).astype(np.float32)
         self.kernel = np.exp(np.maximum(-(freedom + 1) / 2 * np.log1p(distance / freedom), -15))
         self.cumulative = np.cumsum(self._mass(np.ones((len(_GRID), 1), np.float32), 60))
+        # Genes far below all the rest were lost to the protocol or the annotation, not silenced.
+        self.cumulative -= np.interp(np.log(self.edge(0.05) / 4), _GRID, self.cumulative, left=0)
 
     def _mass(self, allowed: np.ndarray, iterations: int) -> np.ndarray:
         """EM, for each column of allowed grid points."""
@@ -64,7 +66,9 @@ class _Ratios:
             mass = mass * (self.kernel.T @ (self.weight[:, None] / (self.kernel @ mass))) + 1e-18 * allowed
         return mass
 
-    def edge(self, quantile: float) -> float:
+    def edge(self, quantile: float | None = None) -> float:
+        """A quantile of the ratios. The default is raised in a small panel, so that no one gene sets it."""
+        quantile = quantile or float(np.clip(2 * self.weight.max(), EDGE_QUANTILE, 0.02))
         half_step = (_GRID[1] - _GRID[0]) / 2
         return float(np.exp(np.interp(quantile, self.cumulative, _GRID + half_step)))
 
@@ -85,12 +89,12 @@ def estimate_scale(values: np.ndarray, references: list[np.ndarray]) -> Scale:
 
     splits = np.linspace(0.02, 0.98, 13) if len(normals) == 2 else np.ones(1)
     blends = np.column_stack([splits, 1 - splits])[:, : len(normals)]
-    edges = np.array([_Ratios(mixed, normals, blend).edge(EDGE_QUANTILE) for blend in blends])
+    edges = np.array([_Ratios(mixed, normals, blend).edge() for blend in blends])
     support = np.exp((edges - edges.max()) / 0.01)
     blend = support @ blends / support.sum()
     ratios = _Ratios(mixed, normals, blend)
 
-    share = evidence * (1 - ratios.edge(EDGE_QUANTILE)) / (1 - RESIDUAL)
+    share = evidence * (1 - ratios.edge()) / (1 - RESIDUAL)
     share = float(np.clip(share, _LEAST_SHARE, 0.99))
     lower = float(np.clip(evidence * (1 - ratios.edge(0.05)) - 0.03, 0, share))
     upper = float(np.clip((1 - ratios.edge(EDGE_QUANTILE / 2)) / (1 - LARGEST_RESIDUAL) + 0.01, share, 1))
@@ -122,10 +126,8 @@ def _departure(
     """Whether the cohort's mean is more than a blend of normals, from 0 to 1; and each sample's part in that.
 
     Normal samples vary along a few shared programmes, so genes are far from independent. The F test takes
-    its degrees of freedom from the references' own covariance.
+    its degrees of freedom from the samples' own covariance.
     """
-    from scipy.special import fdtri
-
     profiles, mean = np.column_stack([normal.mean for normal in normals]), values.mean(axis=1)
     level = (profiles.mean(axis=1) + mean) / 2 + 1e-100
     unit = level * np.sqrt(np.mean([normal.variance for normal in normals], axis=0) + 1e-3)
@@ -135,15 +137,38 @@ def _departure(
     direction = outside.mean(axis=1)
     distance = direction @ direction + 1e-12
 
-    expected, freedom, n_least = 1e-12, np.inf, min(normal.n for normal in normals)
-    for reference, normal, loading in zip(references, normals, loadings, strict=True):
-        residual = (reference[:, :200] - reference[:, :200].mean(axis=1, keepdims=True)) / unit[:, None]
-        gram, m = residual.T @ residual, residual.shape[1] - 1
-        trace = np.trace(gram) / m
-        expected += trace * (loading.mean() ** 2 / normal.n + np.mean(loading**2) / len(loading))
-        # An unbiased estimate of tr(covariance^2); two samples allow none.
-        squares = ((gram**2).sum() - m * trace**2) / ((m - 1) * (m + 2)) if m > 1 else trace**2 / 10
-        freedom = min(freedom, np.clip(trace**2 / (squares + 1e-12), 1, 50))
-    weak, strong = fdtri(freedom, freedom * (n_least - 1), [0.95, 0.999])
-    evidence = np.clip((distance / expected - weak) / (strong - weak), 0, 1)
-    return float(evidence), direction @ outside / distance
+    # The direction's variance if the cohort were normal tissue, in units of one sample's of each normal.
+    shares = loadings.mean(axis=1) ** 2 / [normal.n for normal in normals]
+    shares += (loadings**2).mean(axis=1) / values.shape[1]
+    scatters = [_scatter(reference / unit[:, None]) for reference in references]
+    traces, programmes, freedoms = np.array(scatters).T
+    evidence = _significance(distance / (shares @ traces + 1e-12), programmes.min(), freedoms.min())
+    if values.shape[1] > 3:
+        # Few references give that test little power, but a normal cohort's own scatter would be as good.
+        trace, programme, freedom = _scatter(outside)
+        pooled = (freedom * trace * shares.sum() + freedoms.min() * shares @ traces) / (
+            freedom + freedoms.min()
+        )
+        evidence = max(
+            evidence, _significance(distance / (pooled + 1e-12), programme, freedom + freedoms.min())
+        )
+    return evidence, direction @ outside / distance
+
+
+def _scatter(samples: np.ndarray) -> tuple[float, float, int]:
+    """The trace of the genes' covariance, its effective rank, and the degrees of freedom behind both."""
+    residual = samples[:, :200] - samples[:, :200].mean(axis=1, keepdims=True)
+    gram, freedom = residual.T @ residual, residual.shape[1] - 1
+    trace = np.trace(gram) / freedom
+    if freedom == 1:
+        return trace, 10.0, freedom  # two samples say nothing of the rank
+    squares = ((gram**2).sum() - freedom * trace**2) / ((freedom - 1) * (freedom + 2))
+    return trace, float(np.clip(trace**2 / (squares + 1e-12), 1, 50)), freedom
+
+
+def _significance(statistic: float, rank: float, freedom: float) -> float:
+    """0 up to the F distribution's 95% point, rising to 1 at its 99.9% point."""
+    from scipy.special import fdtri
+
+    weak, strong = fdtri(rank, rank * freedom, [0.95, 0.999])
+    return float(np.clip((statistic - weak) / (strong - weak), 0, 1))
