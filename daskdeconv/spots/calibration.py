@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from daskdeconv.errors import InputError
 from daskdeconv.spots import rows as row_tools
 from daskdeconv.spots import uncertainty
 from daskdeconv.spots.adaptation import NO_ADJUSTMENT, Prior, Strengths, adapt
@@ -162,6 +163,11 @@ def calibrate(candidates: np.ndarray, study: Study, threads: int = 1) -> Calibra
     depth, status = calibration.screen(sample.counts, settings)
     usable = (status == FITTED) & ~calibration.impossible(sample.counts)
     if not usable.any():
+        if (status == TOO_FEW_COUNTS).any() and (sample.counts[2] % 1).any():
+            raise InputError(
+                f"{study.counts.name}: its values are fractions, and no spot adds up to {FEWEST_COUNTS}; "
+                "give raw counts, or fit shares with --plain"
+            )
         return calibration
     counts = sample.take(usable).counts
     calibration = replace(calibration, n_sampled=int(usable.sum()), depth=float(np.median(depth[usable])))

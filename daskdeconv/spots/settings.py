@@ -1,6 +1,6 @@
 """Options of the spots job."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -25,7 +25,7 @@ class SpotSettings(SignatureSettings, ReadSettings):
         description="The textbook estimator: all shared genes and the reference's profiles as they are.",
     )
     concentration: float | None = Field(
-        None, gt=0, description="Fix the Dirichlet-multinomial concentration. Default: estimated."
+        None, gt=0, description="Use the Dirichlet-multinomial with this concentration. Default: estimated."
     )
     genes: Source | None = Field(None, description="Fit on the genes in this file.")
     max_types: int | None = Field(
@@ -48,6 +48,12 @@ class SpotSettings(SignatureSettings, ReadSettings):
     seed: int = Field(
         0, ge=0, description="Seed for the sample of spots on which shared parameters are fitted."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _concentration_names_its_model(cls, options: dict[str, Any]) -> dict[str, Any]:
+        implied = {} if options.get("concentration") is None else {"model": "dirichlet-multinomial"}
+        return implied | options
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -55,6 +55,21 @@ def test_a_slide_with_no_counts_at_all(model):
     assert (result["status"] == NO_COUNTS).all()
 
 
+def test_shares_are_refused_unless_plain():
+    shares, profiles = [0.45, 0.3, 0.25], [[6, 3, 1], [1, 3, 6]]
+    with pytest.raises(InputError, match="give raw counts"):
+        fit(shares, profiles)
+    np.testing.assert_allclose(fit(shares, profiles, plain=True)["proportion"], [[0.7, 0.3]], atol=1e-6)
+
+
+def test_a_concentration_names_its_model():
+    result = fit([45, 30, 25], [[6, 3, 1], [1, 3, 6]], concentration=50)
+    assert (result.attrs["settings"]["model"], result["concentration"].item()) == (
+        "dirichlet-multinomial",
+        50,
+    )
+
+
 def test_a_shallow_panel():
     panel = simulate_slide(300, 150, 4, depth=40, cells_per_spot=1)
     result = deconvolve_spots(panel.spots, panel.reference)
@@ -208,7 +223,7 @@ def test_type_expression_is_lazy_and_adds_up(slide):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"concentration": 5}, "only to the dirichlet-multinomial"),
+        ({"concentration": 5, "model": "multinomial"}, "only to the dirichlet-multinomial"),
         ({"labels": "cluster"}, "no annotation column 'cluster'"),
         ({"sample_key": "section"}, "no annotation column 'section'"),
         ({"classes": {"B cell": "immune"}}, "names none of the reference's cell types"),
