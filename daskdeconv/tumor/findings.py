@@ -38,7 +38,7 @@ def small_values(study: Study, shares: Shares, dna_odds: np.ndarray | None) -> d
         values["tms"] = total_mrna_score(every_sample(shares.proportion[:, -1]), dna_odds)
     if shares.ascent and (scale := shares.scale):
         # The scale is estimated for a weighted mean of the samples, and shown for the plain one.
-        mean_share = scale.candidates * shares.proportion[:, -1].mean() / scale.mean[-1]
+        mean_share = scale.candidates * shares.proportion[scale.weight > 0, -1].mean() / scale.mean[-1]
         values["log_likelihood_trace"] = shares.ascent.trace
         values["scale"] = mean_share
         values["scale_log_likelihood"] = scale.log_likelihood - scale.log_likelihood.max()
