@@ -48,6 +48,9 @@ def read_linear(table: Table, rows: slice, scale: str | None) -> np.ndarray:
             f"too large for the {scale} scale; leave out --input-scale",
         )
         values = _TO_LINEAR[scale](values)
+        # Whole counts come back whole, though their logarithms were rounded when saved.
+        whole = np.rint(values)
+        values = np.where(np.abs(values - whole) <= 1e-4 * whole, whole, values)
     _refuse(
         table,
         rows,

@@ -1,6 +1,6 @@
 """The options of the tumour job."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -50,6 +50,14 @@ class TumorSettings(RunSettings):
     )
     max_iterations: int = Field(500, ge=1, description="Stop a fit of the proportions after this many steps.")
     seed: int = Field(0, ge=0, description="Seed for the spike-ins.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_on_the_command_line(cls, options: Any) -> Any:
+        if isinstance(options.get("no_expression"), bool) and "expression" not in options:
+            options = dict(options)
+            options["expression"] = not options.pop("no_expression")
+        return options
 
     @model_validator(mode="after")
     def _one_way_to_choose_genes(self) -> Self:

@@ -100,7 +100,7 @@ def _survey_bright_genes(
     if alone.any():
         names = examples(study.mixed.table.columns[study.live][alone], 20)
         notes.append(f"These samples are unlike all the others, so their shares are in doubt: {names}")
-    for reference in references:
+    for reference in references if scale.lower > 0 else ():
         if len(suspects := reference.samples[among_tumors(reference.values[genes], values)]):
             notes.append(
                 f"{reference.name}: these normals sit among the tumours and may be mislabelled: "

@@ -116,6 +116,13 @@ def test_logarithms_are_refused_until_their_scale_is_declared():
         fit(cohort, input_scale="log2")
 
 
+def test_logarithms_of_sparse_counts_are_counts_again():
+    cohort = small(depth=1000)
+    mixed, normal = (np.log2(table + 1).round(5) for table in (cohort.mixed, cohort.normals[0]))
+    declared = deconvolve_tumor(mixed, normal, input_scale="log2p1")
+    xr.testing.assert_allclose(declared["mean"], fit(cohort)["mean"])
+
+
 @pytest.mark.parametrize("value", [-1.0, np.nan, np.inf])
 def test_bad_values_are_named(value):
     cohort = small()
@@ -167,7 +174,7 @@ def test_given_proportions_may_be_0_or_1_but_must_be_proportions():
 def test_a_gene_list_decides_the_selection():
     cohort = small()
     listed = list(cohort.mixed.index[20:140])
-    result = fit(cohort, genes=listed, expression=False)
+    result = fit(cohort, genes=listed, no_expression=True)
     assert list(result["gene"].values[result["gene_selected"].values]) == listed
     assert "expression" not in result
 
