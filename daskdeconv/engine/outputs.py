@@ -18,6 +18,7 @@ from daskdeconv.errors import InputError, RunError
 __all__ = ["Workspace", "check_format", "existing_store", "staged_file", "staged_store", "stamp"]
 
 RESULT_KINDS = ("spots", "tumor")
+_FILE_SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".h5ad", ".h5", ".html", ".xlsx")
 _RUN = re.compile(r"run-[0-9a-f]{32}")
 
 
@@ -45,6 +46,8 @@ def existing_store(out: Place, kind: str, inputs: Iterable[Any]) -> dict[str, An
     """The root metadata of the store at `out`, or None if the place is free. Anything else is refused."""
     with _writable(out):
         _protect_inputs(out, inputs)
+        if out.name.lower().endswith(_FILE_SUFFIXES):
+            raise InputError(f"{out}: this writes a Zarr store, so name it NAME.zarr; export writes files")
         if out.local and out.holds(locate(".")):
             raise InputError(f"{out}: it is or holds the working folder; name a new folder for the output")
         root = read_root(out)

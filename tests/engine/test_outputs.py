@@ -40,6 +40,11 @@ def a_result_with_a_users_file(out):
     (out / "report.html").write_text("mine")
 
 
+def a_result_with_another_inside(out):
+    toy_job.run(out)
+    toy_job.run(out / "inner.zarr")
+
+
 def a_foreign_partial_folder(out):
     a_folder(out.with_name(out.name + ".partial"))
 
@@ -57,6 +62,7 @@ def a_link_to_a_folder(out):
         another_zarr,
         write_counts,
         a_result_with_a_users_file,
+        a_result_with_another_inside,
         a_foreign_partial_folder,
         a_link_to_a_folder,
     ],
@@ -105,6 +111,11 @@ def test_an_unwritable_output_is_refused_before_any_work(tmp_path):
     with pytest.raises(InputError, match="cannot write there"):
         toy_job.run(tmp_path / "file" / "out.zarr")
     assert not toy_job.calls
+
+
+def test_a_store_is_not_given_the_name_of_a_table(tmp_path):
+    with pytest.raises(InputError, match="writes a Zarr store"):
+        toy_job.run(tmp_path / "result.CSV")
 
 
 def test_an_empty_folder_or_a_new_nested_one_will_do(tmp_path):
