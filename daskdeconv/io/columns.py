@@ -17,6 +17,7 @@ _POSITION_HEADINGS = (
     ("centerxglobalpx", "centeryglobalpx"),
     ("centerx", "centery"),
     ("xcoord", "ycoord"),
+    ("imagecol", "imagerow"),
     ("x", "y"),
 )
 

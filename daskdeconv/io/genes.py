@@ -17,7 +17,7 @@ _DATE = re.compile(
 )
 SYMBOL_HEADINGS = (
     *("featurename", "genename", "genenames", "genesymbol", "genesymbols", "symbol", "hgncsymbol"),
-    *("mgisymbol", "hugosymbol", "externalgenename", "gene", "genes"),
+    *("mgisymbol", "hugosymbol", "externalgenename", "gene", "genes", "features", "index"),
 )
 ID_HEADINGS = ("geneids", "geneid", "ensemblid", "ensemblgeneid", "ensembl", "featureid", "accession")
 

@@ -29,11 +29,12 @@ _SUMMARY = re.compile(
     r"__[a-z][a-zA-Z_]+|N_(unmapped|multimapping|noFeature|ambiguous)|.*_PAR_Y|(?i:(grand |sub)?total|sum):?"
 )
 # Columns that describe a row but can hold numbers, and so would pass for a sample or a gene.
-_DESCRIPTIONS = {
-    *("chr", "chrom", "chromosome", "seqnames", "start", "end", "strand", "length", "genelength", "width"),
-    *("effectivelength", "description", "total", "sum", "grandtotal", "fov", "cellid", "entityid"),
-    *("entrezgene", "entrezgeneid", "gccontent", "comment", "comments", "note", "notes"),
-}
+_DESCRIPTION = re.compile(
+    r"chr|chrom|chromosome(name)?|seqnames|strand|width|description|comments?|notes?|fov|cellid|entityid"
+    r"|(gene|transcript|tx|exon|exonic|eff|effective)?length(bp|kb)?|(gene|transcript|tx)(start|end)(bp)?"
+    r"|(start|end)(position|pos|bp)|entrezgene(id)?|gccontent|(grand)?total|sum"
+)
+_AVERAGES = ("mean", "basemean", "average")
 
 
 class Batch(NamedTuple):
@@ -62,11 +63,15 @@ def split_columns(
 ) -> tuple[list[int], list[int]]:
     """The columns of labels, that of the row names first, and the columns of values."""
     keys = [heading_key(heading) for heading in headings]
+    # Alone, End is the usual short name of endothelial cells.
+    bounds = ("start", "end") if {"start", "end"} <= set(keys) else ()
+    averages = _AVERAGES if textual.count(False) > 2 else ()
+    describes = [key in (*bounds, *averages) or bool(_DESCRIPTION.fullmatch(key)) for key in keys]
     named = [i for i, heading in enumerate(headings) if heads_genes(heading)]
     named = [i for i in named if textual[i]] or named
-    free = [i for i, text in enumerate(textual) if text and keys[i] not in _DESCRIPTIONS]
+    free = [i for i, text in enumerate(textual) if text and not describes[i]]
     key = 0
-    if named and (not textual[0] or keys[0] in _DESCRIPTIONS):
+    if named and (not textual[0] or describes[0]):
         key = named[0]
     elif free and not textual[0] and not keys[0] and headings[free[0]] not in also:
         key = free[0]
@@ -79,7 +84,7 @@ def split_columns(
     labels = [
         i
         for i, heading in enumerate(headings)
-        if textual[i] or keys[i] in _DESCRIPTIONS or heading in others or heads_genes(heading)
+        if textual[i] or describes[i] or heading in others or heads_genes(heading) or keys[i] == "unnamed0"
         or (i == 0 and (is_heading(heading) or keys[0] in ("no", "nr", "rank")))
     ]  # fmt: skip
     values = sorted(set(range(len(headings))) - {key, *labels})

@@ -15,13 +15,12 @@ from daskdeconv.errors import InputError, RunError
 from daskdeconv.io.annotated import encoding
 from daskdeconv.io.counts import Counts
 from daskdeconv.io.files import find_input, is_path
-from daskdeconv.io.folders import NoMatrixError, find_matrix
 from daskdeconv.io.genes import are_ids
 from daskdeconv.io.open import open_counts, open_table
 from daskdeconv.io.regroup import Scratch
 from daskdeconv.io.samples import sample_files
 from daskdeconv.io.settings import IngestSettings
-from daskdeconv.io.sources import is_folder
+from daskdeconv.io.sources import is_folder, is_instrument_folder
 from daskdeconv.io.table import Table
 from daskdeconv.io.zarrs import COUNTS_FORMAT
 
@@ -65,13 +64,11 @@ def _convert(source: Any, settings: IngestSettings, place: Place) -> dict[str, A
 
 
 def _holds_samples(source: Any, settings: IngestSettings) -> bool:
-    if not is_folder(source):
-        return False
-    try:
-        find_matrix(folder := locate(source), settings)
-    except NoMatrixError:
-        return bool(sample_files(folder))
-    return False
+    return (
+        is_folder(source)
+        and not is_instrument_folder(source, settings)
+        and bool(sample_files(locate(source)))
+    )
 
 
 def _write_table(root: zarr.Group, table: Table) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from daskdeconv.io.limits import MAX_LIST_ROWS, check_limit, reading
 from daskdeconv.io.names import as_text, examples, heads_genes, heads_spots, is_heading, repeated
 from daskdeconv.io.numbers import NumberReader, is_missing, is_number
 from daskdeconv.io.sheets import Row, modal_width, open_sheet
+from daskdeconv.io.sources import is_store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,11 +42,13 @@ def read_gene_list(source: Any) -> Genes:
 
 
 def read_keyed(source: Any) -> "pd.DataFrame":
-    """A small table indexed by its first column, as text. Columns of numbers come as floats."""
+    """A small table indexed by its first column, as text. Columns of numbers come as floats.
+
+    A result stands for its proportions.
+    """
     name = public_name(source)
-    frame = (
-        _keyed_frame(_frame(source)) if not is_path(source) or _is_parquet(source) else _keyed_file(source)
-    )
+    is_text = is_path(source) and not _is_parquet(source) and not _is_result(source)
+    frame = _keyed_file(source) if is_text else _keyed_frame(_frame(source))
     if twice := repeated(frame.index):
         raise InputError(f"{name}: more than one row is named {examples(twice)}")
     return frame
@@ -55,7 +58,7 @@ def fingerprint_of(source: Any) -> str:
     if is_path(source):
         place, sheet = find_input(source)
         return fingerprint_arrays([as_text([fingerprint_files([place]), sheet])])
-    if hasattr(source, "iloc") or isinstance(source, dict):
+    if hasattr(source, "iloc") or hasattr(source, "to_pandas") or isinstance(source, dict):
         frame = _frame(source)
         return fingerprint_arrays([as_text(frame.index), as_text(frame.columns), frame.to_numpy()])
     return fingerprint_arrays([read_gene_list(source).names])
@@ -63,6 +66,10 @@ def fingerprint_of(source: Any) -> str:
 
 def _is_parquet(source: Any) -> bool:
     return suffix_of(find_input(source)[0]) in (".parquet", ".pq")
+
+
+def _is_result(source: Any) -> bool:
+    return is_store(find_input(source)[0]) if is_path(source) else "kind" in getattr(source, "attrs", {})
 
 
 def _rows(source: Any) -> tuple[list[Row], str | None]:
@@ -86,7 +93,7 @@ def _listed_genes(rows: list[list[str]]) -> Genes:
     if width > 1 and sum(len(row) > 1 for row in rows) > 1:
         body = [row for row in rows if len(row) > 1]
         columns = [as_text(column) for column in zip_longest(*body[is_heading(body[0][0]) :], fillvalue="")]
-        textual = [column for column in columns if not all(is_number(c) or not c for c in column[1:])]
+        textual = [column for column in columns if not _is_numeric(column)]
         named = [column for column in textual if _could_be_genes(column)] or textual[:1] or columns[:1]
         if len(named) > 1 and are_ids(named[0]) != are_ids(named[1]):
             return Genes(*named[:2])
@@ -95,6 +102,12 @@ def _listed_genes(rows: list[list[str]]) -> Genes:
     # Names hold no spaces, and titles do.
     cells = [cell for row in rows for cell in row if cell and " " not in cell]
     return Genes(as_text(cells[1:] if cells and cells[0] != "X" and is_heading(cells[0]) else cells))
+
+
+def _is_numeric(column: np.ndarray) -> bool:
+    """The first cell may be a heading."""
+    filled = [cell for cell in column if cell]
+    return all(map(is_number, filled[1:] or filled))
 
 
 def _could_be_genes(column: np.ndarray) -> bool:
@@ -106,7 +119,14 @@ def _could_be_genes(column: np.ndarray) -> bool:
 def _frame(source: Any) -> "pd.DataFrame":
     import pandas as pd
 
-    if is_path(source):
+    if _is_result(source):
+        from daskdeconv.io.results import load_result
+
+        result = load_result(source)
+        if "proportion" not in result:
+            raise InputError(f"{public_name(source)}: is a {result.attrs['kind']}, with no proportions")
+        source = result["proportion"]
+    elif is_path(source):
         from daskdeconv.io.frames import parquet_frames
 
         place, _ = find_input(source)

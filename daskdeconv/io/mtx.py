@@ -54,7 +54,7 @@ def _names(place: Place, count: int) -> Iterator[str]:
     with reading(place.name), text_lines(place) as lines:
         for line in islice(filter(str.strip, lines), count + 1):
             seen += 1
-            yield line.strip()
+            yield line.strip().replace('"', "")  # R quotes names by default
     if seen != count:
         raise InputError(
             f"{place}: has {'more' if seen > count else f'{seen:,}'} names where the matrix declares "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from daskdeconv.engine.places import public_name
 from daskdeconv.errors import InputError
 from daskdeconv.io import folders
 from daskdeconv.io.annotated import ALL, taken_from
@@ -22,7 +23,7 @@ from daskdeconv.io.names import examples, heading_key, heads_genes, repeated
 from daskdeconv.io.profiles import are_labels, checked_profiles
 from daskdeconv.io.regroup import Scratch, regroup
 from daskdeconv.io.settings import ReadSettings
-from daskdeconv.io.sources import is_folder, open_grid, read_arrays
+from daskdeconv.io.sources import is_folder, is_instrument_folder, open_grid, read_arrays
 from daskdeconv.io.table import Table
 from daskdeconv.io.values import scale_of
 
@@ -62,6 +63,8 @@ def open_table(
             table = found.table(found.gene_axis(like, settings.genes_in))
         elif found is not None:
             table = _densified(found)
+        elif is_instrument_folder(source, settings):
+            table = _densified(_counts(source, settings, like, temporary))
         elif is_folder(source):
             from daskdeconv.io.samples import read_sample_folder
 
@@ -85,6 +88,10 @@ def open_reference(
 ) -> Iterator[Counts | Table]:
     """Cells labelled by the column `labels`, or a table of genes by types."""
     settings = ReadSettings(layer=layer)
+    if is_instrument_folder(source, settings):
+        raise InputError(
+            f"{public_name(source)}: an instrument's counts have no cell types; give an h5ad with them in obs"
+        )
     with Scratch() as scratch:
         found: Any = read_arrays(source, settings, scratch)
         if isinstance(found, LabelledArray):

@@ -15,7 +15,9 @@ from daskdeconv.io.regroup import Scratch, Spool
 from daskdeconv.io.table import Table
 
 _COUNTS = re.compile(r".*\.(tsv|txt|csv|tab|counts?)(\.gz)?", re.IGNORECASE)
-_OTHER = re.compile(r"(.*/)?(\..*|manifest.*|annotations\.txt|readme.*|gdc_.*|logs/.*)", re.IGNORECASE)
+_OTHER = re.compile(
+    r"(.*/)?(\..*|manifest.*|annotations\.txt|readme.*|gdc_.*|sample.?sheet.*|logs/.*)", re.IGNORECASE
+)
 _SUFFIXES = re.compile(
     r"([._](rna_seq|augmented_star_gene_counts|star_gene_counts|htseq|counts?|tsv|txt|csv|tab))+$",
     re.IGNORECASE,

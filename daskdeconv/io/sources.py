@@ -9,6 +9,7 @@ from daskdeconv.errors import InputError
 from daskdeconv.io.annotated import read_anndata
 from daskdeconv.io.counts import Counts
 from daskdeconv.io.files import find_input, is_path, suffix_of
+from daskdeconv.io.folders import NoMatrixError, find_matrix
 from daskdeconv.io.labelled import LabelledArray, read_xarray_object, read_xarray_store
 from daskdeconv.io.limits import reading
 from daskdeconv.io.names import examples
@@ -27,6 +28,17 @@ def is_store(place: Place) -> bool:
 
 def is_folder(source: Any) -> bool:
     return is_path(source) and not (place := find_input(source)[0]).is_file() and not is_store(place)
+
+
+def is_instrument_folder(source: Any, settings: ReadSettings) -> bool:
+    """As against a folder with a file for each sample."""
+    if not is_folder(source):
+        return False
+    try:
+        find_matrix(find_input(source)[0], settings)
+    except NoMatrixError:
+        return False
+    return True
 
 
 def read_arrays(source: Any, settings: ReadSettings, scratch: Scratch) -> Counts | LabelledArray | None:

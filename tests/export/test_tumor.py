@@ -47,3 +47,10 @@ def test_h5ad_has_samples_by_genes(result, tmp_path):
 def test_annotate(cohort, result):
     data = annotate(anndata.AnnData(cohort.mixed.T[::-1]), result, key_added="demix", copy=True)
     assert_array_equal(data.obsm["demix_proportion"][::-1], result["proportion"])
+
+
+def test_a_result_can_give_its_proportions_to_another_run(cohort, tmp_path):
+    first = deconvolve_tumor(cohort.mixed, cohort.normals, expression=False, out=tmp_path / "first.zarr")
+    for given in (tmp_path / "first.zarr", first):
+        second = deconvolve_tumor(cohort.mixed, cohort.normals, proportions=given)
+        assert_allclose(second["proportion"], first["proportion"])

@@ -16,6 +16,7 @@ from scipy import sparse
 from daskdeconv import InputError, deconvolve_spots
 from daskdeconv.io import matrices, regroup
 from daskdeconv.io.open import open_counts, open_reference
+from daskdeconv.io.settings import ReadSettings
 
 ALL = slice(None)
 
@@ -210,3 +211,9 @@ def test_every_layout_gives_the_same_proportions(kit, layout):
     found, expected = (deconvolve_spots(source, profiles) for source in (layout.source, kit.annotated()))
     assert np.isfinite(expected["proportion"]).any()
     assert_allclose(found["proportion"], expected["proportion"], atol=1e-5)
+
+
+def test_seurats_image_columns_are_y_and_x(kit):
+    given = pd.DataFrame({"imagerow": kit.XY[:, 1], "imagecol": kit.XY[:, 0]}, index=kit.SPOTS)
+    with open_counts(kit.annotated(), ReadSettings(coordinates=given)) as counts:
+        assert_array_equal(counts.coordinates(slice(None)), kit.XY)

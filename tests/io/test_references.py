@@ -69,3 +69,14 @@ def test_spaces_around_a_label_do_not_make_another_type(dtype):
     obs = pd.DataFrame({"cell_type": ["T ", "B", "T", " ", " B"]}, index=list("abcde"), dtype=dtype)
     codes, categories = opened(AnnData(np.ones((5, 2)), obs)).annotation("cell_type", slice(None))
     assert [categories[code] if code >= 0 else None for code in codes] == ["T", "B", "T", None, "B"]
+
+
+def test_an_instruments_folder_is_no_reference(kit, tmp_path):
+    kit.mtx(tmp_path)
+    with pytest.raises(InputError, match="have no cell types"):
+        opened(tmp_path)
+
+
+def test_symbols_are_found_where_seurat_leaves_them():
+    cells = AnnData(np.ones((2, 2)), {"cell_type": ["A", "B"]}, {"features": ["VIM", "ACTB"]})
+    assert list(opened(cells).genes.alternates) == ["VIM", "ACTB"]

@@ -166,7 +166,7 @@ def test_every_layout_can_be_a_table(kit, tmp_path):
         '"","x"\n"1","ACTB"\n"2","VIM"\n"3","KRT8"\n',
         "cluster;Gene symbol;score\nT cell;ACTB;1,5\nT cell;VIM;2\nB;KRT8;3\n",
         "ACTB,VIM\nKRT8,ACTB\n",
-        "1,ACTB,KRT8\n2,VIM,\n",
+        ",x,x\n1,ACTB,KRT8\n2,VIM,\n",
         ",group,names,scores\n0,T cell,ACTB,3.2\n1,T cell,VIM,2\n2,T cell,KRT8,1\n",
         "# markers\nACTB\t0.5\nVIM\t0.2\nKRT8\t1\n",
     ],
@@ -192,3 +192,25 @@ def test_keyed_tables(kit, tmp_path, text):
 def test_keyed_text(kit, tmp_path, header):
     table = read_keyed(kit.write(tmp_path / "a.csv", header + "L2/3 IT,neuron\nCD4+ T,immune cell\n"))
     assert table.iloc[:, 0].to_dict() == {"L2/3 IT": "neuron", "CD4+ T": "immune cell"}
+
+
+@pytest.mark.parametrize(
+    "heading", ["Length (bp)", "transcript_length", "start_position", "Mean", "Unnamed: 0"]
+)
+def test_numbers_that_describe_genes_are_not_a_sample(heading):
+    table = open_table(EXPECTED.assign(**{heading: [1, 2]}))
+    assert list(table.columns) == ["S1", "S 2"]
+    assert heading in table.notes[0]
+
+
+def test_a_type_may_be_named_end():
+    assert list(open_table(EXPECTED.assign(End=1)).columns) == ["S1", "S 2", "End"]
+    assert list(open_table(EXPECTED.assign(Start=0, End=1)).columns) == ["S1", "S 2"]
+
+
+def test_an_instruments_folder_can_be_a_table_even_with_quoted_names(kit, tmp_path):
+    kit.mtx(tmp_path)
+    kit.write(tmp_path / "features.tsv", "".join(f'"{gene}"\n' for gene in kit.GENES))
+    table = open_table(tmp_path)
+    assert list(table.genes.names) == kit.GENES
+    assert_array_equal(table.read(slice(None)), kit.VALUES.T)
