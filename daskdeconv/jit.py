@@ -75,12 +75,14 @@ def inline(function: Function) -> Function:
 
 
 @inline
-def twice_atanh(s: Any) -> Any:
-    """log((1 + s) / (1 - s)) for |s| below 0.172, of a number or a vector."""
-    z = s * s
-    return s * (
-        2 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9 + z * (2 / 11 + z * (2 / 13 + z * (2 / 15)))))))
-    )
+def fast_exp(x: float) -> float:
+    """The exponential to a relative 1e-11, with x clipped to +-700. Unlike libm's, it vectorises."""
+    x = min(max(x, -700.0), 700.0)
+    power = np.floor(x * 1.4426950408889634 + 0.5)
+    r = x - power * 0.6931471805599453
+    tail = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r / 362880)))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * tail))))
+    return series * np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
 
 
 @inline
@@ -90,7 +92,10 @@ def fast_log(x: float) -> float:
     bits = np.float64(x).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    return np.int32(exponent) * 0.6931471805599453 + twice_atanh((mantissa - 1.0) / (mantissa + 1.0))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    z = s * s
+    atanh = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z * (1 / 13 + z / 15))))))
+    return np.int32(exponent) * 0.6931471805599453 + 2.0 * s * atanh
 
 
 class _CompileNotice(event.Listener):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from daskdeconv.cli.display import print_json, print_summary, reporting
-from daskdeconv.cli.options import OUTPUT_PANEL, options_of
+from daskdeconv.cli.options import OUTPUT_PANEL, options_of, parse_flags
 from daskdeconv.engine.places import public_name
 from daskdeconv.engine.settings import RunSettings
 from daskdeconv.errors import InputError
@@ -119,7 +119,7 @@ def spots(
     **options: Any,
 ) -> None:
     """Estimate the cell-type proportions of each spot."""
-    settings = SpotSettings.parse(**options)
+    settings = parse_flags(SpotSettings, options)
     from daskdeconv.spots import job
 
     _run_job(job, (counts, reference), settings, out, dry_run, as_json)
@@ -138,7 +138,7 @@ def tumor(
     **options: Any,
 ) -> None:
     """Estimate each sample's tumour share and its components' expression (DeMixT)."""
-    settings = TumorSettings.parse(**options)
+    settings = parse_flags(TumorSettings, options)
     from daskdeconv.tumor import job
 
     _run_job(job, (mixed, normals), settings, out, dry_run, as_json)
@@ -154,7 +154,7 @@ def ingest(
     **options: Any,
 ) -> None:
     """Convert counts to chunked Zarr."""
-    settings = IngestSettings.parse(**options)
+    settings = parse_flags(IngestSettings, options)
     from daskdeconv.io.ingest import run
 
     with reporting(quiet):
@@ -171,7 +171,7 @@ def signature(
     **options: Any,
 ) -> None:
     """Sum a reference by cell type, and save it for reuse."""
-    settings = SignatureSettings.parse(**options)
+    settings = parse_flags(SignatureSettings, options)
     from daskdeconv.spots import signature as job
 
     _run_job(job, (reference,), settings, out, False, as_json)

@@ -2,15 +2,19 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
 from daskdeconv.engine.settings import RunSettings, Settings, Source
+from daskdeconv.errors import InputError
 from daskdeconv.io.settings import ReadSettings
+
+Parsed = TypeVar("Parsed", bound=Settings)
 
 OUTPUT_PANEL = "Output"
 _OUTPUT_FIELDS = ("overwrite", "update", "check", "quiet")
@@ -24,6 +28,10 @@ def _types(annotation: Any) -> Iterator[Any]:
         yield from _types(argument)
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _panel(name: str) -> str:
     if name in _OUTPUT_FIELDS:
         return OUTPUT_PANEL
@@ -34,7 +42,7 @@ def _panel(name: str) -> str:
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     """An option that is None unless given. Values stay text here: the settings class checks them."""
-    flag, types = "--" + name.replace("_", "-"), list(_types(field.annotation))
+    flag, types = _flag(name), list(_types(field.annotation))
     description = field.description or ""
     value: Any
     if bool in types:
@@ -58,6 +66,16 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value, option]
     )
+
+
+def parse_flags(settings: type[Parsed], options: dict[str, Any]) -> Parsed:
+    """Settings from a command's options. Errors spell the options as the user typed them."""
+    try:
+        return settings.parse(**options)
+    except InputError as error:
+        given = "|".join(options)
+        message = re.sub(rf"(?<![\w'-])({given})(?![\w'-])", lambda name: _flag(name[0]), str(error))
+        raise InputError(message) from None
 
 
 def options_of(

@@ -94,6 +94,10 @@ class RunSettings(Settings):
             raise ValueError("that is less than 1MB; give a unit, as in 2GB")
         return memory
 
+    def on_threads(self) -> Self:
+        """The same settings with no cluster, for a dry run."""
+        return self.model_copy(update={"workers": None, "scheduler": None, "cluster": None})
+
     @model_validator(mode="after")
     def _one_place_to_run(self) -> Self:
         given = [name for name in ("workers", "scheduler", "cluster") if getattr(self, name) is not None]

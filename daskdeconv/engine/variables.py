@@ -1,5 +1,6 @@
 """The declaration of a result variable, from which its stored array and its attributes follow."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,6 +45,16 @@ class Variable:
     def region(self, along: str, rows: slice) -> tuple[slice, ...]:
         """The index that selects `rows` of one dimension and all of the others."""
         return tuple(rows if dim == along else slice(None) for dim in self.dims)
+
+
+class Catalogue(dict[str, Variable]):
+    """All the variables of one kind of result, by name."""
+
+    def __init__(self, *variables: Variable) -> None:
+        super().__init__({variable.name: variable for variable in variables})
+
+    def select(self, names: Iterable[str]) -> list[Variable]:
+        return [self[name] for name in names]
 
 
 class BlockOutput(NamedTuple):

@@ -1,12 +1,13 @@
 """Small side inputs: lists of genes, and tables keyed by their first column."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from daskdeconv.engine.places import public_name
+from daskdeconv.engine.settings import RunSettings
 from daskdeconv.errors import InputError
 from daskdeconv.io.files import find_input, is_path, suffix_of
 from daskdeconv.io.fingerprints import fingerprint_arrays, fingerprint_files
@@ -31,7 +32,7 @@ def read_gene_list(source: Any) -> Genes:
         genes = Genes(as_text(frame[headed[0]] if headed else _keyed_frame(frame).index))
     elif is_path(source):
         genes = _listed_genes([row.cells for row in _rows(source)[0] if not row.cells[0].startswith("#")])
-    elif isinstance(source, Iterable):
+    elif isinstance(source, Collection):
         genes = Genes(as_text(sorted(source, key=str) if isinstance(source, set | frozenset) else source))
     else:
         raise InputError(f"{public_name(source)} is not a list of genes")
@@ -62,6 +63,14 @@ def fingerprint_of(source: Any) -> str:
         frame = _frame(source)
         return fingerprint_arrays([as_text(frame.index), as_text(frame.columns), frame.to_numpy()])
     return fingerprint_arrays([read_gene_list(source).names])
+
+
+def side_fingerprints(settings: RunSettings) -> dict[str, str]:
+    """Of the inputs that a job's options name, such as a gene list."""
+    named = {
+        name: getattr(settings, name) for name in settings.sources() if name not in RunSettings.model_fields
+    }
+    return {name: fingerprint_of(source) for name, source in named.items() if source is not None}
 
 
 def _is_parquet(source: Any) -> bool:

@@ -5,10 +5,10 @@ from typing import get_args
 
 import numpy as np
 
-from daskdeconv.simd import aligned_zeros, padded
 from daskdeconv.spots.kernels import models
 from daskdeconv.spots.kernels.fit import Fits, Rows, fit_rows
 from daskdeconv.spots.kernels.newton import empty_solver
+from daskdeconv.spots.kernels.simd import aligned_zeros, padded
 from daskdeconv.spots.kernels.spot import Spot, empty_spot, spot_with
 from daskdeconv.spots.rows import n_rows, normalise, positions
 from daskdeconv.spots.settings import Model

@@ -13,7 +13,7 @@ from daskdeconv.engine.mapping import PROCESS_BYTES
 from daskdeconv.engine.places import is_url
 from daskdeconv.engine.result import Result, open_result
 from daskdeconv.io.counts import Counts
-from daskdeconv.io.lists import fingerprint_of
+from daskdeconv.io.lists import side_fingerprints
 from daskdeconv.io.open import open_counts
 from daskdeconv.io.table import Table
 from daskdeconv.spots import findings, sampling, smoothing
@@ -24,7 +24,7 @@ from daskdeconv.spots.geometry import Geometry, survey
 from daskdeconv.spots.settings import SpotSettings
 from daskdeconv.spots.signature import Reference, Signature, open_reference, summarise
 from daskdeconv.spots.study import Study, prepare
-from daskdeconv.spots.variables import by_slide, declared
+from daskdeconv.spots.variables import VARIABLES, by_slide
 
 if TYPE_CHECKING:
     import xarray
@@ -59,9 +59,7 @@ def run(
 ) -> Result:
     with _open_inputs(counts, reference, settings, out) as (spots, source):
         fingerprints = {"counts": spots.fingerprint(), "reference": source.fingerprint()}
-        for name in ("genes", "nuclei", "classes"):
-            if (side_input := getattr(settings, name)) is not None:
-                fingerprints[name] = fingerprint_of(side_input)
+        fingerprints |= side_fingerprints(settings)
         paths = [*spots.paths, *source.paths]
         with open_result(out, "spots", settings, fingerprints, paths, METHOD_VERSION) as result:
             if not result.complete:
@@ -78,7 +76,7 @@ def _deconvolve(study: Study, result: Result, executor: Executor) -> None:
     calibrations = _calibrations(study, candidates, result, executor)
     totals = result.fill(
         executor,
-        declared(block_names(study)),
+        VARIABLES.select(block_names(study)),
         _sizes(study),
         along="spot",
         bytes_per_row=bytes_per_spot(study),
@@ -92,13 +90,13 @@ def _deconvolve(study: Study, result: Result, executor: Executor) -> None:
         totals |= smoothed_totals
 
     values = findings.study_values(study, calibrations, totals)
-    result.write(declared(values), values)
+    result.write(VARIABLES.select(values), values)
     slides = [findings.slide_values(study, calibration) for calibration in calibrations]
     if study.settings.sample_key:
         stacked = {name: np.stack([slide[name] for slide in slides]) for name in slides[0]}
-        result.write(map(by_slide, declared(stacked)), stacked)
+        result.write(map(by_slide, VARIABLES.select(stacked)), stacked)
     else:
-        result.write(declared(slides[0]), slides[0])
+        result.write(VARIABLES.select(slides[0]), slides[0])
     result.finish(
         findings.summary(study, values, totals),
         findings.adjustments(study, calibrations, smoothings, totals),
@@ -171,7 +169,7 @@ def _smooth(
     )
     totals = result.fill(
         executor,
-        declared(composition_names(study) + [*INTERVALS] * study.settings.intervals),
+        VARIABLES.select(composition_names(study) + [*INTERVALS] * study.settings.intervals),
         _sizes(study),
         along="spot",
         bytes_per_row=40 * study.n_types + 100,
@@ -184,7 +182,7 @@ def _smooth(
 
 def plan(counts: Any, reference: Any, settings: SpotSettings) -> dict[str, Any]:
     """What a run would do. The time is projected from a trial on the first slide's sample and first spots."""
-    local = settings.model_copy(update={"workers": None, "scheduler": None, "cluster": None})
+    local = settings.on_threads()
     with _open_inputs(counts, reference, local, None) as (spots, source), open_executor(local) as executor:
         study = prepare(spots, summarise(source, settings.labels, executor), source.name, settings)
         candidates, trial = sampling.candidates(study), slice(0, min(spots.n_rows, 2000))

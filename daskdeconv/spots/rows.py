@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskdeconv.io.tidy import tidy_rows
-from daskdeconv.simd import aligned_zeros, padded
 from daskdeconv.spots.kernels import sums
 from daskdeconv.spots.kernels.fit import Rows
+from daskdeconv.spots.kernels.simd import aligned_zeros, padded
 
 
 def n_rows(rows: Rows) -> int:

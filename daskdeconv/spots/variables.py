@@ -1,8 +1,6 @@
 """Every variable of a spots result, declared once."""
 
-from collections.abc import Iterable
-
-from daskdeconv.engine.variables import Variable
+from daskdeconv.engine.variables import Catalogue, Variable
 
 STATUSES = ("fitted", "no counts", "too few counts", "zero likelihood", "not converged")
 FITTED, NO_COUNTS, TOO_FEW_COUNTS, ZERO_LIKELIHOOD, NOT_CONVERGED = range(len(STATUSES))
@@ -10,7 +8,7 @@ CALLS = ("undecided", "singlet", "doublet", "multiplet")
 
 _SPOT, _GENE, _TYPE, _MIXTURE = ("spot",), ("gene",), ("cell_type",), ("spot", "cell_type")
 
-_DECLARED = [
+VARIABLES = Catalogue(
     Variable("spot", _SPOT, "str", "name of the spot"),
     Variable("x", _SPOT, "float64", "horizontal position", coordinate=True),
     Variable("y", _SPOT, "float64", "vertical position", coordinate=True),
@@ -70,8 +68,7 @@ _DECLARED = [
         "cosine between the types' standardised profiles",
     ),
     Variable("inseparable_group", _TYPE, "int16", "shared by types that a spot cannot tell apart; 0 if none"),
-]
-VARIABLES = {variable.name: variable for variable in _DECLARED}
+)
 
 SMOOTHED = ("proportion", "cell_fraction", "proportion_lower", "proportion_upper")
 for _name in SMOOTHED:
@@ -79,10 +76,6 @@ for _name in SMOOTHED:
     VARIABLES[f"{_name}_unsmoothed"] = Variable(
         f"{_name}_unsmoothed", _own.dims, _own.dtype, f"{_own.long_name}, from its own counts alone"
     )
-
-
-def declared(names: Iterable[str]) -> list[Variable]:
-    return [VARIABLES[name] for name in names]
 
 
 def by_slide(variable: Variable) -> Variable:

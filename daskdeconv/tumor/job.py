@@ -7,7 +7,7 @@ import numpy as np
 from daskdeconv.engine.executor import Executor, open_executor
 from daskdeconv.engine.mapping import PROCESS_BYTES
 from daskdeconv.engine.result import Result, open_result
-from daskdeconv.io.lists import fingerprint_of
+from daskdeconv.io.lists import side_fingerprints
 from daskdeconv.io.table import Table
 from daskdeconv.tumor import findings, selection
 from daskdeconv.tumor.given import read_dna_odds, read_proportions
@@ -16,7 +16,7 @@ from daskdeconv.tumor.settings import TumorSettings
 from daskdeconv.tumor.step1 import Shares, fit_shares, spike_in_count
 from daskdeconv.tumor.step2 import block_names, fit_block
 from daskdeconv.tumor.study import Study, prepare
-from daskdeconv.tumor.variables import declared
+from daskdeconv.tumor.variables import VARIABLES
 
 if TYPE_CHECKING:
     import xarray
@@ -50,9 +50,7 @@ def run(mixed: Any, normals: Any, settings: TumorSettings, *, out: Any = None, c
     table, references = open_tables(mixed, normals)
     tables = {"mixed": table} | {f"normal{c + 1}": reference for c, reference in enumerate(references)}
     fingerprints = {name: source.fingerprint() for name, source in tables.items()}
-    for name in ("genes", "proportions", "purity"):
-        if (side_input := getattr(settings, name)) is not None:
-            fingerprints[name] = fingerprint_of(side_input)
+    fingerprints |= side_fingerprints(settings)
     paths = [path for source in tables.values() for path in source.paths]
     with open_result(out, "tumor", settings, fingerprints, paths, METHOD_VERSION) as result:
         if not result.complete:
@@ -70,7 +68,7 @@ def _deconvolve(
     shares = _given_shares(study, settings) or fit_shares(study, references, settings, result, executor)
     totals = result.fill(
         executor,
-        declared(block_names(study, settings.expression)),
+        VARIABLES.select(block_names(study, settings.expression)),
         {"gene": len(table.genes), "sample": len(table.columns), "component": len(study.components)},
         along="gene",
         bytes_per_row=study.bytes_per_gene,
@@ -79,7 +77,7 @@ def _deconvolve(
         stage="Fitting genes",
     )
     values = findings.small_values(study, shares, dna_odds)
-    result.write(declared(values), values)
+    result.write(VARIABLES.select(values), values)
     statuses = np.asarray(totals["gene_status"])
     result.finish(
         findings.summary(study, shares, reason),
@@ -97,7 +95,7 @@ def _given_shares(study: Study, settings: TumorSettings) -> Shares | None:
 
 def plan(mixed: Any, normals: Any, settings: TumorSettings) -> dict[str, Any]:
     """What a run would do. The time is a rough projection from the typical cost of a value."""
-    local = settings.model_copy(update={"workers": None, "scheduler": None, "cluster": None})
+    local = settings.on_threads()
     table, tables = open_tables(mixed, normals)
     with open_executor(local) as executor:
         study, references, reason, notes = prepare(table, tables, settings, executor)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from daskdeconv.jit import fast_log, inline, kernel, routine
-from daskdeconv.tumor.quadrature import fast_exp
+from daskdeconv.jit import fast_exp, fast_log, inline, kernel, routine
 
 Triple = tuple[float, float, float]
 ABSENT = -200.0

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from daskdeconv.jit import fast_log, kernel, routine
-from daskdeconv.tumor.quadrature import fast_exp
+from daskdeconv.jit import fast_exp, fast_log, kernel, routine
 
 LARGEST_COUNT = 2000
 """A larger count is scaled down to this with its means. That bounds the sum, and adds 2% of noise."""

@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from daskdeconv.jit import fast_log, inline, routine
+from daskdeconv.jit import fast_exp, fast_log, inline, routine
 
 LANES = 32
 MAX_NODES = 4096
@@ -25,17 +25,6 @@ A, B, SIGMA1, SIGMA2, CEILING = (LANES * row for row in range(5))
 LOG_MASS, Z1, Z2, Z22 = (LANES * row for row in range(5, 9))
 _U, _STEP, NODES, _EXP_U, _EXP_STEP, _MASS = (LANES * row for row in range(9, 15))
 WORKSPACE = 15 * LANES
-
-
-@inline
-def fast_exp(x: float) -> float:
-    """The exponential to a relative 1e-11, with x clipped to +-700. Unlike libm's, it vectorises."""
-    x = min(max(x, -700.0), 700.0)
-    power = np.floor(x * 1.4426950408889634 + 0.5)
-    r = x - power * 0.6931471805599453
-    tail = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r / 362880)))
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * tail))))
-    return series * np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
 
 
 @inline

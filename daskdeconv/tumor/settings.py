@@ -62,7 +62,7 @@ class TumorSettings(RunSettings):
     @model_validator(mode="after")
     def _one_way_to_choose_genes(self) -> Self:
         if self.genes is not None and (self.selection or self.n_genes):
-            raise ValueError("genes names the genes to fit; leave out selection and n_genes")
+            raise ValueError("genes says what to fit; leave out selection and n_genes")
         if self.selection == "none" and self.n_genes:
             raise ValueError("selection 'none' fits every gene; leave out n_genes")
         return self

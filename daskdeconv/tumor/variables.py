@@ -1,14 +1,12 @@
 """The variables of a tumour result."""
 
-from collections.abc import Iterable
-
-from daskdeconv.engine.variables import Variable
+from daskdeconv.engine.variables import Catalogue, Variable
 from daskdeconv.tumor.study import GeneStatus
 
 _SHARE, _PARAMETER = ("sample", "component"), ("gene", "component")
 _GENE_FLAGS = tuple(status.name.lower() for status in GeneStatus)
 
-VARIABLES = (
+VARIABLES = Catalogue(
     Variable("sample", ("sample",), "str", "sample"),
     Variable("gene", ("gene",), "str", "gene"),
     Variable("component", ("component",), "str", "component"),
@@ -32,8 +30,3 @@ VARIABLES = (
     Variable("scale", ("scale",), "float64", "mean tumour share of the cohort"),
     Variable("scale_log_likelihood", ("scale",), "float64", "log-likelihood along the scale, from its best"),
 )
-
-
-def declared(names: Iterable[str]) -> list[Variable]:
-    by_name = {variable.name: variable for variable in VARIABLES}
-    return [by_name[name] for name in names]

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from daskdeconv.jit import fast_exp
 from daskdeconv.tumor.lognormal import pair_scores, triple_scores
 from daskdeconv.tumor.mode import modal_shares
 from daskdeconv.tumor.negative_binomial import count_scores
-from daskdeconv.tumor.quadrature import fast_exp
 
 LN2 = np.log(2)
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import kernel, routine
-from daskdeconv.simd import LANES, load, repeat, total
 from daskdeconv.spots.kernels.fit import Rows
 from daskdeconv.spots.kernels.models import Problem, differentiate
 from daskdeconv.spots.kernels.quadratic import Quadratic, combine_rows, invert
+from daskdeconv.spots.kernels.simd import LANES, load, repeat, total
 from daskdeconv.spots.kernels.spot import Spot, gather, information, mix, project
 
 _VAGUE = 4.0  # precision of a share about which the counts say nothing

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import routine
-from daskdeconv.simd import LANES, load, store
+from daskdeconv.spots.kernels.simd import LANES, load, store
 from daskdeconv.spots.kernels.special import log_rising_derivatives
 from daskdeconv.spots.kernels.spot import Spot
 

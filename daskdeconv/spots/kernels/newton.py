@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import routine
-from daskdeconv.simd import LANES, load, repeat, store, total
 from daskdeconv.spots.kernels.models import LEAST_SQUARES, NEGATIVE_BINOMIAL, Objective, differentiate
 from daskdeconv.spots.kernels.quadratic import Quadratic, descend, empty_quadratic, invert
+from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
 from daskdeconv.spots.kernels.spot import Spot, information, mix, project
 
 _MOST_ITERATIONS = 300  # a safeguard: fits take under 20

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import routine
-from daskdeconv.simd import LANES, aligned_zeros, load, padded, repeat, store
+from daskdeconv.spots.kernels.simd import LANES, aligned_zeros, load, padded, repeat, store
 
 
 class Quadratic(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import routine
-from daskdeconv.simd import LANES, aligned_zeros, load, repeat, store, total
+from daskdeconv.spots.kernels.simd import LANES, aligned_zeros, load, repeat, store, total
 
 # Keeps a gene that no type in the mixture expresses from dividing by zero.
 LEAST_MEAN = 1e-40

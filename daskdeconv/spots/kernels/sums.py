@@ -3,8 +3,8 @@
 import numpy as np
 
 from daskdeconv.jit import fast_log, kernel, routine
-from daskdeconv.simd import LANES, load, repeat, store, total
 from daskdeconv.spots.kernels.fit import Rows
+from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
 from daskdeconv.spots.kernels.special import log_rising
 from daskdeconv.spots.kernels.spot import LEAST_MEAN
 
