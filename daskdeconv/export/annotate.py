@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,16 +27,22 @@ def annotate(
     with the largest type as `obs["deconv_dominant"]`, and labels and settings to `uns["deconv"]`.
     """
     dataset = load_result(result)
+    if not hasattr(adata, "obs_names"):
+        raise InputError(f"the {type(adata).__name__} is not an AnnData")
     dim = row_dimension(dataset)
     if "proportion" not in dataset:
         raise InputError(f"a {dataset.attrs['kind']} result has no proportions to add")
     found = _match(pd.Index(labels_of(dataset, dim)), pd.Index(as_text(adata.obs_names)))
-    adata = adata.copy() if copy else adata
-    unstructured: dict[str, Any] = {"attributes": json.dumps(dataset.attrs, default=str)}
+    if copy:
+        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    _remove_earlier(adata, key_added)
+    added: list[str] = []
+    unstructured: dict[str, Any] = {"attributes": json.dumps(dataset.attrs, default=str), "keys": added}
     for name, array in dataset.data_vars.items():
         if dim not in array.dims or "gene" in array.dims or array.ndim > 2:
             continue
         key, values = f"{key_added}_{name}", values_of(array.transpose(dim, ...))
+        added.append(key)
         if array.ndim == 1:
             adata.obs[key] = _column(values, flag_meanings(array), found)
             continue
@@ -57,6 +64,15 @@ def annotate(
                 )
     adata.uns[key_added] = unstructured
     return adata if copy else None
+
+
+def _remove_earlier(adata: "AnnData", key_added: str) -> None:
+    """Or an earlier result's intervals would stay beside the new proportions."""
+    earlier = adata.uns.get(key_added)
+    for key in earlier.get("keys", ()) if isinstance(earlier, Mapping) else ():
+        for slot in ("obs", "obsm"):
+            if key in getattr(adata, slot):
+                del getattr(adata, slot)[key]
 
 
 def _match(ours: pd.Index, theirs: pd.Index) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from daskdeconv.engine.places import Place
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import Column, RowLabels
+from daskdeconv.io.files import is_workbook
 from daskdeconv.io.fingerprints import fingerprint_arrays, fingerprint_files
 from daskdeconv.io.genes import Genes
 from daskdeconv.io.limits import MAX_GENES, MAX_ROWS, check_limit, reading
@@ -154,7 +155,7 @@ class Counts:
         return self.keeping_genes(keep, f"features that are not genes were left out: {others}")
 
     def fingerprint(self) -> str:
-        if not self.files:
+        if not self.files or is_workbook(self.files[0]):
             return fingerprint_arrays(self._content())
         digest, positions = fingerprint_files(self.files), self.labels.positions
         # Positions that are held may have been given from Python.

@@ -60,6 +60,11 @@ def suffix_of(place: Place) -> str:
     return "." + plain_name(place).rpartition(".")[2].lower()
 
 
+def is_workbook(place: Place) -> bool:
+    """A workbook holds several tables, so its bytes do not tell which was read."""
+    return suffix_of(place) in (".xlsx", ".xlsm")
+
+
 def open_file(place: Place, mode: str = "rb") -> Any:
     """A context manager for the file's content, decompressed according to its suffix."""
     from fsspec.core import OpenFile

@@ -25,6 +25,13 @@ def load_result(result: Any) -> xr.Dataset:
     return dataset
 
 
+def load_single_result(result: Any) -> xr.Dataset:
+    dataset = load_result(result)
+    if "result" in dataset.dims:
+        raise InputError("these are several results opened together; draw each one by itself")
+    return dataset
+
+
 def sources_of(result: Any, dataset: xr.Dataset) -> list[Any]:
     """What an export or report must never replace: the result, and the files it was computed from."""
     computed_from = [path for path in dataset.attrs.get("input_files", []) if not is_url(path)]

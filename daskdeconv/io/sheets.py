@@ -12,12 +12,11 @@ from typing import IO, Any, NamedTuple
 
 from daskdeconv.engine.places import Place
 from daskdeconv.errors import InputError
-from daskdeconv.io.files import open_file, suffix_of
+from daskdeconv.io.files import is_workbook, open_file
 from daskdeconv.io.limits import MAX_LINE_LENGTH, MAX_WORKBOOK_BYTES, check_limit, reading
 from daskdeconv.io.names import cell_text, examples
 from daskdeconv.io.numbers import is_number, unmistakable
 
-WORKBOOKS = (".xlsx", ".xlsm")
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _HEAD_ROWS = 200
 _HEAD_CELLS = 200_000
@@ -71,7 +70,7 @@ def text_lines(place: Place) -> Iterator[Iterator[str]]:
 @contextmanager
 def open_sheet(place: Place, sheet: str | None = None) -> Iterator[Sheet]:
     with reading(place.name):
-        if suffix_of(place) in WORKBOOKS:
+        if is_workbook(place):
             with _workbook_rows(place, sheet) as rows:
                 yield _sheet(place.name, rows, None)
             return

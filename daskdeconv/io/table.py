@@ -8,6 +8,7 @@ import numpy as np
 from daskdeconv.engine.places import Place
 from daskdeconv.errors import InputError
 from daskdeconv.io.columns import Column, Sliceable
+from daskdeconv.io.files import is_workbook
 from daskdeconv.io.fingerprints import fingerprint_arrays, fingerprint_files
 from daskdeconv.io.genes import Genes
 from daskdeconv.io.limits import MAX_GENES, check_limit, reading
@@ -63,8 +64,7 @@ class Table:
         return [slice(start, min(start + step, len(self.genes))) for start in range(0, len(self.genes), step)]
 
     def fingerprint(self) -> str:
-        if self.files:
-            # One workbook can hold several tables.
+        if self.files and not is_workbook(self.files[0]):
             return fingerprint_arrays([np.array([fingerprint_files(self.files)]), self.columns])
         blocks = (np.array([fingerprint_arrays([self.read(rows)])]) for rows in self.spans())
         return fingerprint_arrays([*self.genes.spellings, self.columns, *blocks])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from daskdeconv.errors import InputError
-from daskdeconv.io.results import blocks, flag_meanings, labels_of, load_result, values_of
+from daskdeconv.io.results import blocks, flag_meanings, labels_of, load_single_result, values_of
 from daskdeconv.report.raster import Raster
 
 SLIDE = "slide"
@@ -27,7 +27,7 @@ class Totals(NamedTuple):
 
 class Overview:
     def __init__(self, result: Any) -> None:
-        self.dataset = load_result(result)
+        self.dataset = load_single_result(result)
         if not {"spot", "cell_type"} <= set(self.dataset.dims):
             raise InputError("this needs the result of a spots job, with its spot and cell_type dimensions")
         if "proportion" not in self.dataset or not self.dataset["proportion"].size:

@@ -9,7 +9,7 @@ from daskdeconv.engine.outputs import staged_file
 from daskdeconv.engine.places import public_name
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.io.files import is_path
-from daskdeconv.io.results import load_result, sources_of
+from daskdeconv.io.results import load_single_result, sources_of
 from daskdeconv.report.spot_sections import spot_sections
 from daskdeconv.report.tumor_sections import tumor_sections
 
@@ -20,7 +20,7 @@ def write_report(result: Any, out: Any, overwrite: bool = False) -> None:
     """Write the report of a result (a dataset or a path). It needs no script and no network."""
     if not public_name(out).lower().endswith((".html", ".htm")):
         raise InputError(f"{public_name(out)}: a report is a web page, so its name must end in .html")
-    dataset = load_result(result)
+    dataset = load_single_result(result)
     if dataset.attrs["kind"] not in _KINDS:
         raise InputError(f"{public_name(result)}: is a {dataset.attrs['kind']}, not a spots or tumor result")
     with staged_file(out, overwrite, sources_of(result, dataset)) as path:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from daskdeconv.errors import InputError
-from daskdeconv.io.results import labels_of, load_result, values_of
+from daskdeconv.io.results import labels_of, load_single_result, values_of
 from daskdeconv.report import style
 from daskdeconv.report.style import label, new_axes
 
@@ -96,7 +96,7 @@ def plot_tumor_against_normal(result: Any, normal: str = "normal1") -> Figure:
 
 
 def _tumor_result(result: Any, needed: str) -> xr.Dataset:
-    dataset = load_result(result)
+    dataset = load_single_result(result)
     if not {"sample", "component"} <= set(dataset.dims):
         raise InputError("this needs the result of a tumor job, with its sample and component dimensions")
     if needed not in dataset:

@@ -151,3 +151,15 @@ def test_overwrite_never_replaces_what_the_result_was_computed_from(tmp_path):
         with pytest.raises(InputError, match="would replace the input"):
             export(result, out, overwrite=True)
         assert out.read_bytes() == before
+
+
+def test_annotating_again_leaves_nothing_of_the_earlier_result():
+    slide = simulate_slide(20, 50, 3)
+    data = slide.spots.copy()
+    data.obs["deconv_mine"] = 1
+    annotate(data, deconvolve_spots(slide.spots, slide.reference, max_types=2))
+    assert "deconv_call" in data.obs
+    annotate(data, deconvolve_spots(slide.spots, slide.reference))
+    assert "deconv_call" not in data.obs
+    assert "deconv_chosen_type" not in data.obsm
+    assert {"deconv_mine", "deconv_status"} <= set(data.obs)

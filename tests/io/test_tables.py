@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from daskdeconv.errors import InputError
 from daskdeconv.io.ingest import ingest
 from daskdeconv.io.lists import read_gene_list, read_keyed
-from daskdeconv.io.open import open_table
+from daskdeconv.io.open import open_counts, open_table
 
 EXPECTED = pd.DataFrame({"S1": [1520.5, 0], "S 2": [3.0, 12]}, index=["ACTB", "VIM"])
 SAME = {
@@ -214,3 +214,13 @@ def test_an_instruments_folder_can_be_a_table_even_with_quoted_names(kit, tmp_pa
     table = open_table(tmp_path)
     assert list(table.genes.names) == kit.GENES
     assert_array_equal(table.read(slice(None)), kit.VALUES.T)
+
+
+def test_each_sheet_of_a_workbook_has_its_own_fingerprint(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        EXPECTED.to_excel(book, sheet_name="a")
+        (2 * EXPECTED).to_excel(book, sheet_name="b")
+    first, second = (f"{tmp_path}/book.xlsx#{sheet}" for sheet in "ab")
+    assert open_table(first).fingerprint() != open_table(second).fingerprint()
+    with open_counts(first) as one, open_counts(second) as other, open_counts(first) as again:
+        assert again.fingerprint() == one.fingerprint() != other.fingerprint()

@@ -106,3 +106,8 @@ def test_a_selection_is_reported_as_far_as_it_goes(result, report):
 def test_a_report_replaces_only_a_page(result, tmp_path):
     with pytest.raises(InputError, match=r"must end in \.html"):
         write_report(result, tmp_path / "counts.csv", overwrite=True)
+
+
+def test_results_opened_together_are_not_drawn_over_one_another(result, report):
+    with pytest.raises(InputError, match="several results"):
+        report(result.assign(gene_used=result["gene_used"].expand_dims(result=["a", "b"])))
