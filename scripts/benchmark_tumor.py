@@ -1,23 +1,20 @@
 """Accuracy, speed and scaling of the tumour job, beside R's DeMixT.
 
-python scripts/benchmark_tumor.py [accuracy] [simulated] [speed] [kernel] [scaling] --data DIR --work DIR
+python scripts/benchmark_tumor.py [accuracy] [simulated] [speed] [scaling] --data DIR --work DIR
 """
 
 import argparse
 import os
-import re
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
-from measuring import DASKDECONV, made, measure, print_header, print_row
+from measuring import DASKDECONV, cpu_seconds, made, measure, print_header, print_row
 
 # CPU seconds of R DeMixT 2.0 on one thread of another machine: both steps on sim_2comp with its defaults,
 # and a gene and sample with three components.
 RECORDED_R = {"sim_2comp": 505.0, "cell of three": 0.40}
-FLOPS_A_NODE = 73  # counted in quadrature.integrate: logarithm 24, exponential 24, the rest 25
 R_PROGRAM = """
 suppressMessages({library(DeMixT); library(SummarizedExperiment)})
 read <- function(path) SummarizedExperiment(as.matrix(read.csv(path, row.names = 1)))
@@ -89,16 +86,6 @@ def simulated(data, work):
         print_row([name, *(f"{value:.3f}" for value in figures)])
 
 
-def cpu_seconds(function, *arguments):
-    """The median of five warm calls."""
-    times = []
-    for _ in range(6):
-        began = time.process_time()
-        function(*arguments)
-        times.append(time.process_time() - began)
-    return sorted(times[1:])[2]
-
-
 def r_seconds(folder):
     loads = ["Rscript", "-e", "library(DeMixT)"]
     if not shutil.which("Rscript") or subprocess.run(loads, capture_output=True).returncode:
@@ -116,43 +103,6 @@ def speed(data, work):
     print_row(
         ["sim_3comp, a gene and sample", f"{ours:.1e}", f"{theirs} (recorded)", f"{theirs / ours:,.0f}"]
     )
-
-
-def kernel(data, work):
-    """The rate of the node loop, from the time that more nodes add, and the instructions it is made of."""
-    import numba
-    import numpy as np
-
-    from daskdeconv.tumor import quadrature
-
-    @numba.njit
-    def repeat(start, spacing):
-        space = start.copy()
-        for _ in range(2000):
-            space[: quadrature.LOG_MASS] = start[: quadrature.LOG_MASS]
-            quadrature.integrate(space, 26.0, spacing)
-        return 2000 * quadrature.LANES * (int(space[quadrature.NODES]) + 1)
-
-    @numba.njit(fastmath={"contract"})
-    def multiply_add(values):
-        for _ in range(100_000):
-            for i in range(len(values)):
-                x = values[i]
-                for _ in range(16):
-                    x = x * 0.5 + 1.0
-                values[i] = x
-
-    peak = 2 * 16 * 1024 * 100_000 / cpu_seconds(multiply_add, np.ones(1024))
-    start = np.repeat([0.7, 0.7, 0.3, 0.3, 1e300, *[0.0] * 10], quadrature.LANES)
-    extra_nodes = repeat(start, 0.05) - repeat(start, 1.0)
-    seconds = (cpu_seconds(repeat, start, 0.05) - cpu_seconds(repeat, start, 1.0)) / extra_nodes
-    rate = FLOPS_A_NODE / seconds
-    print(f"\n{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of a loop of multiply-adds ({peak / 1e9:.0f})")
-    assembly = quadrature.integrate.inspect_asm(quadrature.integrate.signatures[0])
-    packed = re.findall(r"\tv(?:fn?m(?:add|sub)\d+|mul|add|sub|div)pd\t.*%([xyz])mm\d+", assembly)
-    scalar = re.findall(r"\tv(?:fn?m(?:add|sub)\d+|mul|add|sub|div)sd\t", assembly)
-    widths = {bits: packed.count(letter) for letter, bits in {"x": 128, "y": 256, "z": 512}.items()}
-    print(f"A node takes {seconds * 1e9:.2f} ns. Instructions by width: {widths}; scalar: {len(scalar)}")
 
 
 def write_cohort(out, samples):
@@ -178,7 +128,7 @@ def scaling(data, work):
 
 def main():
     # Scaling comes first: a child's peak memory counts its parent's.
-    parts = {part.__name__: part for part in (scaling, accuracy, simulated, speed, kernel)}
+    parts = {part.__name__: part for part in (scaling, accuracy, simulated, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--data", type=Path, default=os.environ.get("DASKDECONV_DATA", "."))

@@ -44,6 +44,16 @@ def median(run: Callable[[], Cost], repeats: int) -> Cost:
     return sorted(run() for _ in range(repeats))[repeats // 2]
 
 
+def cpu_seconds(function, *arguments):
+    """The median of five warm calls."""
+    times = []
+    for _ in range(6):
+        began = time.process_time()
+        function(*arguments)
+        times.append(time.process_time() - began)
+    return sorted(times[1:])[2]
+
+
 def made(path: Path, write: Callable, *arguments) -> Path:
     """`path`, which `write(out, *arguments)` makes in a child process unless an earlier run did."""
     if not path.exists():
