@@ -90,8 +90,15 @@ def r_seconds(folder):
     loads = ["Rscript", "-e", "library(DeMixT)"]
     if not shutil.which("Rscript") or subprocess.run(loads, capture_output=True).returncode:
         return RECORDED_R["sim_2comp"], "recorded"
-    command = ["Rscript", "-e", R_PROGRAM, folder / "mixed.csv.gz", folder / "normal1.csv.gz"]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]), "run now"
+    command = [
+        "Rscript",
+        "-e",
+        R_PROGRAM,
+        *(folder.resolve() / f"{name}.csv.gz" for name in ("mixed", "normal1")),
+    ]
+    with tempfile.TemporaryDirectory() as scratch:  # it writes into its working folder
+        printed = subprocess.run(command, capture_output=True, check=True, cwd=scratch).stdout
+    return float(printed.split()[-1]), "run now"
 
 
 def speed(data, work):

@@ -1,6 +1,6 @@
 """Counts of spots or cells by genes, read a block of rows at a time, whatever the source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, NoReturn
 
@@ -154,9 +154,10 @@ class Counts:
         others = examples(dict.fromkeys(feature_types[~keep]))
         return self.keeping_genes(keep, f"features that are not genes were left out: {others}")
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, *columns: str | None) -> str:
+        """Of an object in memory, only the annotation `columns` count: users add others as they work."""
         if not self.files or is_workbook(self.files[0]):
-            return fingerprint_arrays(self._content())
+            return fingerprint_arrays(self._content(filter(None, columns)))
         digest, positions = fingerprint_files(self.files), self.labels.positions
         # Positions that are held may have been given from Python.
         return (
@@ -165,12 +166,12 @@ class Counts:
             else digest
         )
 
-    def _content(self) -> Iterator[np.ndarray]:
+    def _content(self, columns: Iterable[str]) -> Iterator[np.ndarray]:
         yield from self.genes.spellings
         for rows in self.spans():
             yield from (*self.read(rows), self.row_names(rows), self.coordinates(rows))
-        for name, column in self.labels.annotations.items():
-            parts = ([name], column.values, column.categories, column.mask)
+        for column in map(self.column, columns):
+            parts = (column.values, column.categories, column.mask)
             yield from (np.asarray(part) for part in parts if part is not None)
 
     @property

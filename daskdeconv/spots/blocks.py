@@ -22,16 +22,26 @@ _ALWAYS = (
 INTERVALS = ("proportion_lower", "proportion_upper")
 
 
+def estimate_names(study: Study) -> list[str]:
+    """The variables that follow from the final proportions."""
+    settings = study.settings
+    return (
+        composition_names(study)
+        + [*INTERVALS] * settings.intervals
+        + ["chosen_type"] * bool(settings.max_types)
+    )
+
+
 def block_names(study: Study) -> list[str]:
     """The variables that `fit_block` fills."""
     settings = study.settings
-    estimates = composition_names(study) + [*INTERVALS] * settings.intervals
+    estimates = estimate_names(study)
     optional = {
         ("x", "y"): study.counts.has_coordinates,
         ("slide",): settings.sample_key,
         ("exposure",): settings.model == "negative-binomial",
         ("presence_p_value",): settings.intervals,
-        ("chosen_type", "call", "confidence"): settings.max_types,
+        ("call", "confidence"): settings.max_types,
     }
     if settings.smooth:
         estimates = [f"{name}_unsmoothed" for name in estimates if name in SMOOTHED]

@@ -27,7 +27,7 @@ def restrict(
 def call_types(
     proportions: np.ndarray, confidence: np.ndarray, types: np.ndarray, most: int
 ) -> dict[str, np.ndarray]:
-    decided = confidence >= LEAST_CONFIDENCE
+    decided = confidence.astype(np.float32) >= LEAST_CONFIDENCE  # as stored
     order = np.argsort(-proportions, axis=1, kind="stable")[:, :most]
     named = (np.take_along_axis(proportions, order, axis=1) > 0) & decided[:, None]
     return {

@@ -17,12 +17,11 @@ from daskdeconv.io.lists import side_fingerprints
 from daskdeconv.io.open import open_counts
 from daskdeconv.io.table import Table
 from daskdeconv.spots import findings, sampling, smoothing
-from daskdeconv.spots.blocks import INTERVALS, block_names, bytes_per_spot, fit_block
+from daskdeconv.spots.blocks import block_names, bytes_per_spot, estimate_names, fit_block
 from daskdeconv.spots.calibration import Calibration, calibrate
-from daskdeconv.spots.composition import composition_names
 from daskdeconv.spots.geometry import Geometry, survey
 from daskdeconv.spots.settings import SpotSettings
-from daskdeconv.spots.signature import Reference, Signature, open_reference, summarise
+from daskdeconv.spots.signature import Reference, Signature, fingerprint, open_reference, summarise
 from daskdeconv.spots.study import Study, prepare
 from daskdeconv.spots.variables import VARIABLES, by_slide
 
@@ -58,7 +57,11 @@ def run(
     counts: Any, reference: Any, settings: SpotSettings, *, out: Any = None, client: Any = None
 ) -> Result:
     with _open_inputs(counts, reference, settings, out) as (spots, source):
-        fingerprints = {"counts": spots.fingerprint(), "reference": source.fingerprint()}
+        columns = settings.sample_key, settings.nuclei_key if settings.nuclei is None else None
+        fingerprints = {
+            "counts": spots.fingerprint(*columns),
+            "reference": fingerprint(source, settings.labels),
+        }
         fingerprints |= side_fingerprints(settings)
         paths = [*spots.paths, *source.paths]
         with open_result(out, "spots", settings, fingerprints, paths, METHOD_VERSION) as result:
@@ -169,7 +172,7 @@ def _smooth(
     )
     totals = result.fill(
         executor,
-        VARIABLES.select(composition_names(study) + [*INTERVALS] * study.settings.intervals),
+        VARIABLES.select(estimate_names(study)),
         _sizes(study),
         along="spot",
         bytes_per_row=40 * study.n_types + 100,

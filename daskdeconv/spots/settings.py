@@ -59,6 +59,4 @@ class SpotSettings(SignatureSettings, ReadSettings):
     def _options_agree(self) -> Self:
         if self.concentration is not None and self.model != "dirichlet-multinomial":
             raise ValueError("concentration applies only to the dirichlet-multinomial")
-        if self.smooth and self.max_types:
-            raise ValueError("smooth would bring back the types that max_types leaves out; give only one")
         return self

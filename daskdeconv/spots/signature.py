@@ -111,6 +111,10 @@ def open_reference(source: Any, labels: str, like: Genes | None = None) -> Itera
             yield reference
 
 
+def fingerprint(reference: Reference, labels: str) -> str:
+    return reference.fingerprint(labels) if isinstance(reference, Counts) else reference.fingerprint()
+
+
 def _sum_block(rows: slice, cells: Counts, labels: str, type_of_code: np.ndarray) -> dict[str, np.ndarray]:
     types, n_types = type_of_code[cells.annotation(labels, rows)[0]], int(type_of_code.max()) + 1
     counts, pairs, sizes = (
@@ -205,7 +209,12 @@ def run(reference: Any, settings: SignatureSettings, *, out: Any = None, client:
     with (
         open_reference(reference, settings.labels) as source,
         open_result(
-            out, "signature", settings, {"reference": source.fingerprint()}, source.paths, METHOD_VERSION
+            out,
+            "signature",
+            settings,
+            {"reference": fingerprint(source, settings.labels)},
+            source.paths,
+            METHOD_VERSION,
         ) as result,
     ):
         if not result.complete:

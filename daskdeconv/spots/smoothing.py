@@ -10,6 +10,7 @@ from daskdeconv.engine.variables import BlockOutput
 from daskdeconv.spots import rows as row_tools
 from daskdeconv.spots.blocks import INTERVALS, covering
 from daskdeconv.spots.calibration import Calibration
+from daskdeconv.spots.calls import call_types
 from daskdeconv.spots.composition import composition
 from daskdeconv.spots.geometry import Geometry, positions_of
 from daskdeconv.spots.kernels.fit import Rows
@@ -147,10 +148,13 @@ def smooth_block(
         if strength:
             usable, own = neighbourhood.points(rows, slide, metric)
             if usable.any():
-                proportion[usable] = _blend(
-                    own, neighbourhood.pool(own, slide, metric, np.array([width]))[0], strength
-                )
+                pooled = neighbourhood.pool(own, slide, metric, np.array([width]))[0]
+                if study.settings.max_types:  # a spot keeps the types that it was called with
+                    pooled *= own.proportion > 0
+                proportion[usable] = _blend(own, pooled, strength)
     values = composition(rows, proportion, study, calibrations)
+    if most := study.settings.max_types:  # smoothing can change which type is the larger
+        values |= call_types(proportion, stored.read("confidence", rows), study.reference.cell_type, most)
     if study.settings.intervals:
         values |= covering(proportion, *(stored.read(f"{name}_unsmoothed", rows) for name in INTERVALS))
     return BlockOutput(

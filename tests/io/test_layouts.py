@@ -194,7 +194,7 @@ def test_bins_are_never_chosen_silently_and_merge_to_their_centres(kit, tmp_path
 def test_fingerprints_follow_the_content(kit, tmp_path):
     def fingerprint(source):
         with open_counts(source) as counts:
-            return counts.fingerprint()
+            return counts.fingerprint("slide" if "slide" in counts.annotations else None)
 
     moved = kit.annotated()
     moved.obsm["spatial"][3, 0] += 1

@@ -7,7 +7,7 @@ import pytest
 import xarray
 from spot_inputs import cells, fit, random_profiles, rmse, sampled_reference, sparse_mixtures, table
 
-from daskdeconv import InputError, deconvolve_spots, make_signature, type_expression
+from daskdeconv import InputError, annotate, deconvolve_spots, make_signature, type_expression
 from daskdeconv.simulate.spots import simulate_slide
 from daskdeconv.spots.variables import FITTED, NO_COUNTS, TOO_FEW_COUNTS, VARIABLES
 
@@ -206,6 +206,18 @@ def test_blocks_and_storage_do_not_change_the_result(slide, tmp_path, options):
             np.testing.assert_allclose(variable, whole[name], rtol=1e-6, atol=1e-9)
         else:
             assert variable.values.tolist() == whole[name].values.tolist()
+
+
+def test_annotating_the_input_leaves_its_result_up_to_date(slide, tmp_path):
+    spots, reference, out = slide.spots.copy(), slide.reference.copy(), tmp_path / "result.zarr"
+    first = deconvolve_spots(spots, reference, nuclei_key="nuclei", out=out)
+    annotate(spots, first)
+    reference.obs["cluster"] = 1
+    assert deconvolve_spots(spots, reference, nuclei_key="nuclei", out=out).attrs == first.attrs
+    spots.obs["nuclei"] += 1
+    reference.obs["cell_type"] = reference.obs["cell_type"].values[::-1]
+    with pytest.raises(InputError, match="'counts' has changed, the input 'reference' has changed"):
+        deconvolve_spots(spots, reference, nuclei_key="nuclei", out=out)
 
 
 def test_type_expression_is_lazy_and_adds_up(slide):

@@ -32,6 +32,15 @@ def test_shuffled_coordinates_do_no_harm(shallow, rng):
     assert smoothed < 1.02 * unsmoothed
 
 
+def test_smoothing_keeps_the_called_types_in_order_of_weight(shallow):
+    result = deconvolve_spots(shallow.spots, shallow.reference, smooth=True, max_types=2, intervals=True)
+    smoothed, own = result["proportion"], result["proportion_unsmoothed"]
+    np.testing.assert_array_equal(smoothed > 0, own > 0)
+    assert rmse(smoothed, shallow.proportion) < rmse(own, shallow.proportion)
+    decided = result["call"].values > 0
+    assert (result["chosen_type"].values[:, 0] == smoothed.idxmax("cell_type").values)[decided].all()
+
+
 def test_borders_and_lone_cells_survive(rng):
     position, profiles = grid_positions(1600), random_profiles(rng, 4, 300)
     truth = np.where(position[:, :1] < 20, [0.7, 0.3, 0, 0], [0, 0.3, 0.7, 0])
