@@ -3,7 +3,7 @@
     python scripts/benchmark_speed.py DATA FOLDER [SECTION ...] [--peers-python PYTHON] [--shrink N]
 
 Sections: start, flashdeconv, rctd, modes, shapes, tumor, files. DATA is laid out as docs/benchmarks.md says.
-Inputs are made in FOLDER (about 5 GB), and kept. Peers are run only with an interpreter that has them.
+Inputs are made in FOLDER (about 3 GB), and kept. Peers are run only with an interpreter that has them.
 """
 
 import argparse
@@ -54,14 +54,17 @@ class Bench:
         self.gut, self.out = self.data / "spatial/gut_visium/reference.h5ad", scratch / "result.zarr"
         self.costs = {}
 
+    def size(self, n_spots):
+        return max(n_spots // self.shrink, 1000)
+
     def bins(self, n_bins):
         """Like `slide` and `cohort`, it returns a description and the files."""
-        n_bins = max(n_bins // self.shrink, 1000)
+        n_bins = self.size(n_bins)
         path = made(self.folder / f"bins-{n_bins}.h5ad", write_real_bins, self.gut, n_bins)
         return f"{n_bins:,} gut bins", path, self.gut
 
     def slide(self, n_spots, depth, n_types, n_genes):
-        shape = max(n_spots // self.shrink, 1000), depth, n_types, n_genes
+        shape = self.size(n_spots), depth, n_types, n_genes
         folder = made(self.folder / "slide-{}-{}-{}-{}".format(*shape), write_slide, *shape)
         label = "{:,} spots, {:,} UMI, {} types, {:,} genes".format(*shape)
         return label, folder / "spots.h5ad", folder / "reference.h5ad"
@@ -140,13 +143,13 @@ class Bench:
         )
         show("rctd-py, doublet mode", shallow[0], peer, ratios)
         # Its choice of sigma is a fixed cost, which so few spots would overstate.
-        few, many = self.bins(1000), self.bins(100_000)
-        peer, ours = (
-            self.call("rctd_full", few, {"sigma_override": 100}, warm=False)[0],
-            self.row("spots", many),
-        )
-        ratio = peer.seconds / 1000 / (ours.seconds / max(100_000 // self.shrink, 1000))
-        show("rctd-py, full mode", few[0], peer, f"a spot, {ratio:,.0f}x the time of `spots` on {many[0]}")
+        few = self.bins(4000)
+        peer, ratios = self.call("rctd_full", few, {"sigma_override": 100}, warm=False)[0], []
+        for n_bins in (100_000, 1_000_000):
+            ours = self.row("spots", self.bins(n_bins))
+            ratio = peer.seconds / self.size(4000) / (ours.seconds / self.size(n_bins))
+            ratios.append(f"{ratio:,.0f}x that of `spots` on {self.size(n_bins):,} bins")
+        show("rctd-py, full mode", few[0], peer, f"time a spot: {'; '.join(ratios)}")
 
     def modes(self):
         default = self.row("spots", inputs := self.bins(100_000))

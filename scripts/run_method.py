@@ -6,6 +6,7 @@ Each method imports its own package, so the peers can have an interpreter of the
 """
 
 import argparse
+import importlib
 import json
 import time
 from functools import partial
@@ -80,6 +81,8 @@ def main():
     method = partial(METHODS[arguments.method], **arguments.options)
     if arguments.warm:
         method(counts[:2000].copy(), reference)
+    else:
+        importlib.import_module(arguments.method.partition("_")[0].replace("deconvolve", "daskdeconv"))
     wall, cpu = time.perf_counter(), time.process_time()
     estimates = method(counts, reference)
     print(json.dumps([time.perf_counter() - wall, time.process_time() - cpu]))
