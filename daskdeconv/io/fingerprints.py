@@ -1,15 +1,18 @@
 """Short digests of an input's content, which tell whether a stored result still belongs to it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from daskdeconv.engine.allowance import allowed_cores
 from daskdeconv.engine.places import Place
 from daskdeconv.io.limits import reading
 from daskdeconv.io.names import as_text
 
+_SEGMENT_BYTES = 2**26
 _VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "crc32c")
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "updated", "created")
 
@@ -37,15 +40,29 @@ def fingerprint_arrays(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _add_local(digest: xxhash.xxh3_128, path: Path) -> None:
+def _segments(path: Path, name: str = "") -> Iterator[tuple[str, Path, int]]:
+    """Each file's name within the input, and the offsets at which to hash it."""
     if path.is_dir():
         for child in sorted(path.iterdir()):
-            digest.update(child.name.encode(errors="surrogateescape") + b"\0")
-            _add_local(digest, child)
-        return
+            yield from _segments(child, f"{name}/{child.name}")
+    else:
+        yield from ((name, path, start) for start in range(0, path.stat().st_size + 1, _SEGMENT_BYTES))
+
+
+def _hash_segment(segment: tuple[str, Path, int]) -> bytes:
+    name, path, start = segment
+    digest = xxhash.xxh3_128(name.encode(errors="surrogateescape") + b"\0")
     with path.open("rb", buffering=0) as file:
-        while piece := file.read(2**18):
+        file.seek(start)
+        while piece := file.read(min(2**18, start + _SEGMENT_BYTES - file.tell())):
             digest.update(piece)
+    return digest.digest()
+
+
+def _add_local(digest: xxhash.xxh3_128, path: Path) -> None:
+    # Nothing else can start before this is known, so it takes a few threads.
+    with ThreadPoolExecutor(min(allowed_cores(), 4)) as pool:
+        digest.update(b"".join(pool.map(_hash_segment, _segments(path))))
 
 
 def _add_remote(digest: xxhash.xxh3_128, place: Place) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 from daskdeconv.spots import rows as row_tools
 from daskdeconv.spots.fitting import make_fitter
 from daskdeconv.spots.kernels.fit import Rows
+from daskdeconv.spots.kernels.posterior import update_profiles
 from daskdeconv.spots.kernels.sums import weighted_log_sum
 from daskdeconv.spots.profiles import gene_weights
 
@@ -76,17 +77,9 @@ def _observe(rows: Rows, profiles: np.ndarray, proportions: np.ndarray) -> Evide
 def _update(prior: Prior, evidence: Evidence, strengths: Strengths) -> np.ndarray:
     """Posterior profiles: the reference, times a factor for each gene, times one for each gene and type."""
     profiles = prior.profiles(strengths.borrowing)
-    trust = strengths.refinement_prior * (8 + 0.5 * prior.counts)
-    expected = profiles * evidence.exposure
-    # One abundant type's own deviation says little about the platform, so each type's say is capped.
-    say = trust / (trust + expected)
-    factor = (np.einsum("gk,gk->g", say, evidence.counts) + strengths.platform_prior) / (
-        np.einsum("gk,gk->g", say, expected) + strengths.platform_prior
-    )
-    profiles *= factor[:, None]
-    seen = profiles.sum(0)
-    profiles *= (evidence.counts + trust) / (profiles * (evidence.counts.sum(0) / seen) + trust)
-    return profiles * (seen / profiles.sum(0))
+    priors = strengths.platform_prior, strengths.refinement_prior
+    update_profiles(profiles, prior.counts, *evidence, *priors, *np.zeros((3, profiles.shape[1])))
+    return profiles
 
 
 def _climb(score: Callable[[Strengths], float], strengths: Strengths, fields: Sequence[str]) -> Strengths:

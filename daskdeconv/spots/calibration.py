@@ -19,7 +19,7 @@ from daskdeconv.spots.study import Study
 from daskdeconv.spots.variables import FITTED, NO_COUNTS, TOO_FEW_COUNTS, ZERO_LIKELIHOOD
 
 FEWEST_COUNTS = 3
-_DEFAULT_TOLERANCE = 1e-6  # far below the sampling noise of the deepest spot
+_DEFAULT_TOLERANCE = 1e-5  # at most 0.2 nats for a spot of 20,000 counts, and usually far less
 
 
 @dataclass(frozen=True)

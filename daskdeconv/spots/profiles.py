@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from daskdeconv.spots.rows import log_rising, normalise
+from daskdeconv.spots.kernels.posterior import shape_log_likelihoods
+from daskdeconv.spots.rows import normalise
 
 PSEUDOCOUNT = 0.3
 MOST_GENES = 4000
@@ -39,10 +40,9 @@ def _predict_from_others(counts: np.ndarray, light: np.ndarray, training: np.nda
 
 def _posterior_mean(counts: np.ndarray, predicted: np.ndarray, training: np.ndarray) -> np.ndarray:
     """One type's expected counts, under a mixture of gamma priors around the prediction."""
-    values, which = np.unique(counts, return_inverse=True)
-    log_likelihood = log_rising(_SHAPES, values)[:, which] + _SHAPES * np.log(_SHAPES)
-    log_likelihood -= (_SHAPES + counts) * np.log(_SHAPES + predicted)
-    likelihood = np.exp(log_likelihood - log_likelihood.max(0))
+    likelihood = np.empty((len(_SHAPES), len(counts)))
+    shape_log_likelihoods(counts, predicted, _SHAPES[:, 0].copy(), likelihood)
+    likelihood = np.exp(likelihood - likelihood.max(0))
     prior, seen = np.full(len(_SHAPES), 1 / len(_SHAPES)), likelihood[:, training]
     for _ in range(_ITERATIONS):
         prior = prior * (seen @ (1 / (prior @ seen))) / len(training) + 1e-6

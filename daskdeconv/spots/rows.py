@@ -78,7 +78,7 @@ def allocate(rows: Rows, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray
     padded_profiles = pad_types(profiles, np.float32)
     ratios = aligned_zeros(padded_profiles.shape)
     sums.allocate(rows, padded_profiles, pad_types(shares), ratios)
-    return (ratios * padded_profiles)[:, : profiles.shape[1]]
+    return ratios[:, : profiles.shape[1]] * padded_profiles[:, : profiles.shape[1]]
 
 
 def log_rising(a: np.ndarray | float, y: np.ndarray) -> np.ndarray:

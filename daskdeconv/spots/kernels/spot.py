@@ -61,11 +61,17 @@ def mix(design: np.ndarray, n: int, x: np.ndarray, mean: np.ndarray) -> None:
     """mean = design' x."""
     for gene in range(0, n, LANES):
         store(mean, gene, repeat(LEAST_MEAN))
+    # Types with a share are added four at a time, which spares most loads and stores of the mean.
+    a = b = c = d = waiting = 0
     for k in range(len(design)):
-        share = x[k]
-        if share != 0:
+        if x[k] != 0:
+            a, b, c, d, waiting = k, a, b, c, waiting + 1
+        if waiting == 4 or (waiting and k == len(design) - 1):
+            x_a, x_b, x_c, x_d = x[a], x[b] * (waiting > 1), x[c] * (waiting > 2), x[d] * (waiting > 3)
             for gene in range(0, n, LANES):
-                store(mean, gene, load(mean, gene) + share * load(design, (k, gene)))
+                first = load(mean, gene) + x_a * load(design, (a, gene)) + x_b * load(design, (b, gene))
+                store(mean, gene, first + x_c * load(design, (c, gene)) + x_d * load(design, (d, gene)))
+            waiting = 0
 
 
 @routine
