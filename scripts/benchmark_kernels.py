@@ -38,7 +38,7 @@ def integrate(start, spacing):
 @numba.njit
 def hessians(memory, n_genes, types, out, repeats):
     for _ in range(repeats):
-        spot.information(memory, n_genes, types, len(types), out)
+        spot.information(memory, n_genes, types, len(types), memory.rough[0], out)
 
 
 def quadrature_rate():

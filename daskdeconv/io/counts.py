@@ -77,9 +77,13 @@ class Counts:
         return list(self.labels.annotations)
 
     def read(self, rows: slice) -> Block:
-        from daskdeconv.io.tidy import tidy_rows
+        return self.read_onto(rows, np.arange(len(self.genes)))[0]
 
-        assert self.gene_map is not None
+    def read_onto(self, rows: slice, places: np.ndarray) -> tuple[Block, np.ndarray]:
+        """Rows with each gene moved to its place, or dropped if that is -1; and their totals before that."""
+        from daskdeconv.io.tidy import IGNORED, ONLY_TOTALLED, tidy_rows
+
+        targets = np.append(np.where(places < 0, ONLY_TOTALLED, places), IGNORED).astype(np.int32)
         start, stop, _ = rows.indices(self.n_rows)
         with reading(self.name), np.errstate(over="ignore"):
             stored, indices, data = self._by_rows.rows(start, max(start, stop))
@@ -90,10 +94,10 @@ class Counts:
             # Slices of a caller's own arrays are views, which must not be changed.
             indices = np.require(indices, np.int32, ["C", "W", "O"])
             data = np.require(data, np.float32, ["C", "W", "O"])
-        indptr = stored.copy()
-        if (bad := tidy_rows(indptr, indices, data, self.gene_map)) >= 0:
+        indptr, totals = stored.copy(), np.empty(len(stored) - 1)
+        if (bad := tidy_rows(indptr, indices, data, targets[self.gene_map], totals)) >= 0:
             self._refuse(start + int(np.searchsorted(stored, bad, "right")) - 1, indices[bad], data[bad])
-        return Block(indptr, indices[: indptr[-1]], data[: indptr[-1]])
+        return Block(indptr, indices[: indptr[-1]], data[: indptr[-1]]), totals
 
     def spans(self) -> Iterator[slice]:
         """Ranges of rows that cover the counts, each of a few million entries at most."""

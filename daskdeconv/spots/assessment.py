@@ -35,7 +35,7 @@ def assess(
         numbers,
         objective,
         expectation,
-        row_tools.pad_types(proportions),
+        row_tools.pad_types(proportions, np.float32),
         used_share,
         shares.sum(1),
         spot,

@@ -58,7 +58,7 @@ def fit_concentration(sample: Rows, profiles: np.ndarray) -> float:
             profiles, every_gene, "dirichlet-multinomial", concentration=concentration, tolerance=1e-4
         )
         shares = fitter.fit(sample, start=shares).shares
-        mixed = row_tools.mixed_shares(sample, fitter.problem.profiles, shares)
+        mixed = row_tools.mixed_shares(sample, fitter.profiles, shares)
         previous, concentration = (
             concentration,
             _best_concentration(sample[2], mixed, depth, (shares > 0).sum(1) - 1),

@@ -45,7 +45,7 @@ def _divide_block(
 ) -> np.ndarray:
     if (counts.row_names(rows) != spots).any():
         raise InputError(f"{counts.name}: its spots are not the result's; give the counts that were fitted")
-    indptr, genes, values = row_tools.renumber(tuple(counts.read(rows)), gene_map)  # type: ignore[arg-type]
+    indptr, genes, values = counts.read_onto(rows, gene_map)[0]
     spot = np.repeat(np.arange(len(spots)), np.diff(indptr))
     parts = profiles[slides[spot], genes] * proportion[spot]
     # Counts that no type in the spot would give are divided as the spot's transcripts are.

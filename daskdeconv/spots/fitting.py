@@ -10,7 +10,7 @@ from daskdeconv.spots.kernels.fit import Fits, Rows, fit_rows
 from daskdeconv.spots.kernels.newton import empty_solver
 from daskdeconv.spots.kernels.simd import aligned_zeros, padded
 from daskdeconv.spots.kernels.spot import Spot, empty_spot, spot_with
-from daskdeconv.spots.rows import n_rows, normalise, positions
+from daskdeconv.spots.rows import n_rows, normalise, pad_types, positions
 from daskdeconv.spots.settings import Model
 
 TOLERANCE = 1e-8
@@ -30,6 +30,10 @@ class Fitter:
     @property
     def weights(self) -> np.ndarray:
         return self.problem.weights
+
+    @property
+    def profiles(self) -> np.ndarray:
+        return self.problem.profiles[:, : len(self.scale)]
 
     def proportions(self, shares: np.ndarray) -> np.ndarray:
         return normalise(shares / self.scale, axis=1)
@@ -97,7 +101,5 @@ def make_fitter(
         assert dispersion is not None
         design, fitted_dispersion = _padded_design(weighted[fitted]), dispersion[fitted]
     objective = models.Objective(get_args(Model).index(model), float(concentration), tolerance)
-    problem = models.Problem(
-        objective, count_weights, weighted.astype(np.float32, order="C"), positions(fitted)
-    )
+    problem = models.Problem(objective, count_weights, pad_types(weighted, np.float32), positions(fitted))
     return Fitter(problem, np.where(scale > 0, scale, 1), design, fitted_dispersion)

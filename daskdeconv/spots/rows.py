@@ -36,7 +36,7 @@ def stack(parts: Sequence[Rows]) -> Rows:
 def renumber(rows: Rows, gene_map: np.ndarray) -> Rows:
     """Give genes new numbers, reusing the rows' memory. Those mapped to -1 go; repeats add up."""
     indptr, indices, data = rows
-    tidy_rows(indptr, indices, data, gene_map)
+    tidy_rows(indptr, indices, data, gene_map, np.empty(n_rows(rows)))
     return indptr, indices[: indptr[-1]], data[: indptr[-1]]
 
 

@@ -54,9 +54,8 @@ class Study:
 
     def read(self, rows: slice) -> tuple[Rows, np.ndarray]:
         """Counts on the shared genes, and each spot's total over all genes."""
-        indptr, indices, data = self.counts.read(rows)
-        totals = row_tools.totals((indptr, indices, data), np.ones(len(self.gene_map)))
-        return row_tools.renumber((indptr, indices, data), self.gene_map), totals
+        (indptr, indices, data), totals = self.counts.read_onto(rows, self.gene_map)
+        return (indptr, indices, data), totals
 
     def slides(self, rows: slice) -> np.ndarray:
         """The number of each spot's slide."""

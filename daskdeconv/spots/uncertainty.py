@@ -47,7 +47,7 @@ def moments(rows: Rows, chosen: np.ndarray, fitter: Fitter, shares: np.ndarray) 
         np.zeros(n_types + 3),
         *np.zeros((2, n_types)),
     )
-    profiles = fitter.problem.profiles[fitter.weights > 0].astype(np.float64)
+    profiles = fitter.profiles[fitter.weights > 0].astype(np.float64)
     gram, quadratic = profiles.T @ profiles, empty_quadratic(n_types)
     influence_moments(
         rows, np.flatnonzero(chosen), fitter.problem, shares, fitter.scale, gram, spot, work, quadratic, out

@@ -124,6 +124,16 @@ def test_awkward_problems_converge(model, seed):
     np.testing.assert_allclose(result["proportion"].sum("cell_type"), 1, atol=1e-6)
 
 
+@pytest.mark.parametrize("spread", [1e-3, 6.0], ids=["nearly-alike", "beyond-float32"])
+def test_profiles_that_single_precision_cannot_resolve_reach_the_optimum(rng, spread):
+    profiles = rng.gamma(0.5, size=150) * np.exp(rng.normal(0, spread, (9, 150)))
+    profiles /= profiles.sum(1, keepdims=True)
+    spots = rng.multinomial(100_000, rng.dirichlet(np.full(9, 0.2), 50) @ profiles)
+    shares = fit(spots, profiles, plain=True)["proportion"].values.astype(float)
+    gradient = spots / (shares @ profiles) @ profiles.T / 100_000
+    assert gradient.max() < 1 + 1e-6
+
+
 def test_scaling_a_spot_leaves_the_multinomial_unchanged(rng):
     profiles = random_profiles(rng, 6, 80)
     spots = rng.multinomial(200, sparse_mixtures(rng, 30, 6) @ profiles)

@@ -6,8 +6,9 @@ import numpy as np
 
 from daskdeconv.jit import kernel, routine
 from daskdeconv.spots.kernels.models import LEAST_SQUARES, MULTINOMIAL, NEGATIVE_BINOMIAL, Objective, Problem
-from daskdeconv.spots.kernels.newton import Solver, maximise, warm_up
+from daskdeconv.spots.kernels.newton import Solver, maximise
 from daskdeconv.spots.kernels.spot import Spot, gather
+from daskdeconv.spots.kernels.start import warm_up
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """CSR counts: row pointers, genes and values."""
@@ -84,7 +85,7 @@ def fit_rows(
         else:
             n_gathered = gather(sparse, genes, counts, problem.profiles, problem.weights)
             if not started:
-                warm_up(rough, sparse, n_gathered, solver, x)
+                warm_up(sparse, n_gathered, solver, x)
                 if objective.model != MULTINOMIAL:
                     maximise(rough, sparse, n_gathered, solver, n_allowed, x)
             if objective.model == NEGATIVE_BINOMIAL:

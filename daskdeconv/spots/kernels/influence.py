@@ -12,7 +12,7 @@ from daskdeconv.jit import kernel, routine
 from daskdeconv.spots.kernels.fit import Rows
 from daskdeconv.spots.kernels.models import Problem, differentiate
 from daskdeconv.spots.kernels.quadratic import Quadratic, combine_rows, invert
-from daskdeconv.spots.kernels.simd import LANES, load, repeat, total
+from daskdeconv.spots.kernels.simd import LANES, load, total, zero_like
 from daskdeconv.spots.kernels.spot import Spot, gather, information, mix, project
 
 _VAGUE = 4.0  # precision of a share about which the counts say nothing
@@ -72,7 +72,7 @@ def _own_information(work: Workspace, quadratic: Quadratic, size: int, k: int, r
 def _influence_sums(spot: Spot, n: int, work: Workspace) -> tuple[float, float, float]:
     """Over the non-zero genes: y a^2, y a^3 and a^2 (y^2 - 2 y mu)."""
     mix(spot.design, n, work.direction, spot.scratch)
-    second = third = residual = repeat(0.0)
+    second = third = residual = zero_like(spot.slope)
     for gene in range(0, n, LANES):
         weight, counts, slope = load(work.gene_weights, gene), load(spot.counts, gene), load(spot.slope, gene)
         moved = load(spot.scratch, gene)
@@ -123,7 +123,7 @@ def influence_moments(
         depth = transcripts = 0.0
         for gene in range(n):
             depth += spot.counts[gene]
-            work.gene_weights[gene] = problem.weights[int(spot.scratch[gene])] if spot.counts[gene] else 0.0
+            work.gene_weights[gene] = problem.weights[spot.genes[gene]] if spot.counts[gene] else 0.0
         for k in range(n_types):
             x[k] = depth * shares[row, k]
             transcripts += x[k] / scale[k]
@@ -131,7 +131,7 @@ def influence_moments(
         differentiate(problem.objective, spot, n, False)
         project(spot.design, n, spot.slope, work.every_type, n_types, work.gradient)
         for k in range(n_types):
-            information(spot, n, work.every_type[k:], 1, quadratic.matrix)
+            information(spot, n, work.every_type[k:], 1, spot.scratch, quadratic.matrix)
             work.diagonal[k] = quadratic.matrix[0, 0]
         ridge = _VAGUE / depth**2
         size = _choose_types_in_play(spot, n, work, quadratic, ridge)

@@ -23,7 +23,7 @@ class Problem(NamedTuple):
 
     objective: Objective
     weights: np.ndarray  # (gene,)
-    profiles: np.ndarray  # (gene, type), weighted; each type sums to 1. For least squares, a basis of them
+    profiles: np.ndarray  # (gene, padded type), weighted to sums of 1. For least squares, a basis of them
     position: np.ndarray  # (gene,): a gene's column in a design that holds every fitted gene
 
 

@@ -60,6 +60,12 @@ def _log_likelihood(objective: Objective, spot: Spot, n: int, depth: float, expo
     return value + math.lgamma(depth + 1)
 
 
+@routine
+def _mix_genes(profiles: np.ndarray, proportions: np.ndarray, row: int, spot: Spot, n: np.uint32) -> None:
+    for position in range(n):
+        spot.mean[position] = mixed_share(profiles, spot.genes[position], proportions, row)
+
+
 @kernel
 def assess_rows(
     rows: Rows,
@@ -81,34 +87,42 @@ def assess_rows(
             gene, count = np.uint32(indices[entry]), data[entry]
             out.observed[gene] += count
             total += count
-            spot.counts[n], spot.scratch[n] = count, gene
+            spot.counts[n], spot.genes[n] = count, gene
             n = np.uint32(n + expectation.used[gene])
 
-        depth = factorials = chi_squared = 0.0
+        _mix_genes(expectation.fitted, proportions, row, spot, n)
+        if objective.model == NEGATIVE_BINOMIAL:
+            for position in range(n):
+                spot.dispersion[position] = expectation.dispersion[spot.genes[position]]
+        impossible, depth, chi_squared, rescale = 0, 0.0, 0.0, 1 / used_share[row]
         for position in range(n):
-            gene = np.uint32(spot.scratch[position])
-            spot.mean[position] = mixed_share(expectation.fitted, gene, proportions, row) / used_share[row]
-            spot.dispersion[position] = expectation.dispersion[gene]
-            factorials += _log_factorial(spot.counts[position])
-        impossible = 0
-        for position in range(n):
+            impossible += spot.mean[position] < 2 * LEAST_MEAN
+            spot.mean[position] *= rescale
             depth += spot.counts[position]
             chi_squared += spot.counts[position] ** 2 / spot.mean[position]
-            impossible += spot.mean[position] * used_share[row] < 2 * LEAST_MEAN
+        factorials = 0.0
+        for position in range(n):
+            factorials += _log_factorial(spot.counts[position])
         value = _log_likelihood(objective, spot, int(np.int64(n)), depth, exposure[row]) - factorials
         out.log_likelihood[row] = -np.inf if impossible else value
         out.chi_squared[row] = np.nan if impossible else chi_squared / depth - depth
 
         # Standardised residuals beyond 1. The floor on the variance means that a lone count never qualifies.
-        lack_of_fit, scale = 0.0, total**-0.75
+        n = np.uint32(0)
         for entry in entries:
-            if data[entry] > 1:
-                gene = np.uint32(indices[entry])
-                mean = total * mixed_share(expectation.reference, gene, proportions, row)
-                residual = (data[entry] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean)
-                excess = max(residual - 1, 0.0) * expectation.suspicion[gene] * scale
-                out.gene_excess[gene] += excess
-                lack_of_fit += excess
+            spot.counts[n], spot.genes[n] = data[entry], indices[entry]
+            n = np.uint32(n + (data[entry] > 1))
+        _mix_genes(expectation.reference, proportions, row, spot, n)
+        for position in range(n):
+            mean = total * spot.mean[position]
+            residual = (spot.counts[position] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean)
+            spot.scratch[position] = max(residual - 1, 0.0)
+        lack_of_fit, scale = 0.0, total**-0.75
+        for position in range(n):
+            gene = spot.genes[position]
+            excess = spot.scratch[position] * expectation.suspicion[gene] * scale
+            out.gene_excess[gene] += excess
+            lack_of_fit += excess
         out.lack_of_fit[row] = lack_of_fit
 
 

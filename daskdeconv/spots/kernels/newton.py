@@ -7,12 +7,13 @@ import numpy as np
 from daskdeconv.jit import routine
 from daskdeconv.spots.kernels.models import LEAST_SQUARES, NEGATIVE_BINOMIAL, Objective, differentiate
 from daskdeconv.spots.kernels.quadratic import Quadratic, descend, empty_quadratic, invert
-from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
+from daskdeconv.spots.kernels.simd import LANES, load, store, total, zero_like
 from daskdeconv.spots.kernels.spot import Spot, information, mix, project
 
 _MOST_ITERATIONS = 300  # a safeguard: fits take under 20
 _RIDGE = 1e-9  # keeps the Hessian invertible if types are identical or outnumber the genes
-_WARM_UP_STEPS = 6
+# The Hessian only steers, so the first steps sum it in single precision. The optimality test is in double.
+_ROUGH_ITERATIONS, _ROUGH_RIDGE = 6, 1e-6
 _MOST_ENTRANTS = 8  # to the working set in one step, whose cost is cubic in its size
 
 
@@ -27,39 +28,6 @@ class Solver(NamedTuple):
 
 def empty_solver(n_types: int) -> Solver:
     return Solver(np.arange(n_types), np.zeros(n_types + 3), np.zeros(n_types), empty_quadratic(n_types))
-
-
-@routine
-def warm_up(objective: Objective, spot: Spot, n: int, solver: Solver, x: np.ndarray) -> None:
-    """A start for a count model on the simplex: a few multiplicative steps, then drop the fading types."""
-    n_types, gradient = len(x), solver.gradient
-    for k in range(n_types):
-        x[k] = 1 / n_types
-    level = 1.0
-    for step in range(_WARM_UP_STEPS):
-        mix(spot.design, n, x, spot.mean)
-        differentiate(objective, spot, n, True)
-        project(spot.design, n, spot.slope, solver.allowed, n_types, gradient)
-        level = scale = 0.0
-        for k in range(n_types):
-            level += x[k] * gradient[k]
-            # Squaring doubles the pace of EM. The last step is a true one, which keeps every count possible.
-            x[k] *= gradient[k] if step == _WARM_UP_STEPS - 1 else gradient[k] * gradient[k]
-            scale += x[k]
-        for k in range(n_types):
-            x[k] /= scale
-
-    kept = 0.0
-    for k in range(n_types):
-        solver.trial[k] = x[k] if x[k] > 0.02 or gradient[k] > 0.97 * level else 0.0
-        kept += solver.trial[k]
-    mix(spot.design, n, solver.trial, spot.scratch)
-    starved = 0
-    for gene in range(n):
-        starved += spot.scratch[gene] < 0.01 * spot.mean[gene]
-    if not starved:
-        for k in range(n_types):
-            x[k] = solver.trial[k] / kept
 
 
 @routine
@@ -88,19 +56,31 @@ def _choose_working_set(solver: Solver, n_allowed: int, x: np.ndarray, level: fl
 
 
 @routine
-def _invert_hessian(objective: Objective, spot: Spot, n: int, quadratic: Quadratic, size: int) -> bool:
+def _invert_with_ridge(quadratic: Quadratic, size: int, ridge: float) -> bool:
+    # Along the current point the curvature is never zero, so it sets a floor for types without any.
+    along = amount = 0.0
+    for i in range(size):
+        along += quadratic.matrix[i, i] * quadratic.point[i] ** 2
+        amount += quadratic.point[i]
+    for i in range(size):
+        quadratic.matrix[i, i] += ridge * (quadratic.matrix[i, i] + 100 * along / amount**2)
+    return invert(quadratic.matrix, size, quadratic.column)
+
+
+@routine
+def _invert_hessian(
+    objective: Objective, spot: Spot, n: int, quadratic: Quadratic, size: int, rough: bool
+) -> bool:
+    """Try single precision if `rough`, then double, then only the concave part of the objective."""
+    if rough:
+        information(spot, n, quadratic.types, size, spot.rough[0], quadratic.matrix)
+        if _invert_with_ridge(quadratic, size, _ROUGH_RIDGE):
+            return True
     for attempt in range(2):
         if attempt:
             differentiate(objective, spot, n, True)
-        information(spot, n, quadratic.types, size, quadratic.matrix)
-        # Along the current point the curvature is never zero, so it sets a floor for types without any.
-        along = squares = 0.0
-        for i in range(size):
-            along += quadratic.matrix[i, i] * quadratic.point[i] ** 2
-            squares += quadratic.point[i]
-        for i in range(size):
-            quadratic.matrix[i, i] += _RIDGE * (quadratic.matrix[i, i] + 100 * along / squares**2)
-        if invert(quadratic.matrix, size, quadratic.column):
+        information(spot, n, quadratic.types, size, spot.scratch, quadratic.matrix)
+        if _invert_with_ridge(quadratic, size, _RIDGE):
             return True
     return False
 
@@ -108,7 +88,7 @@ def _invert_hessian(objective: Objective, spot: Spot, n: int, quadratic: Quadrat
 @routine
 def _slope_along(spot: Spot, n: int) -> float:
     """The objective's derivative along the change of mean that is in `scratch`."""
-    slope = repeat(0.0)
+    slope = zero_like(spot.slope)
     for gene in range(0, n, LANES):
         slope += load(spot.slope, gene) * load(spot.scratch, gene)
     return total(slope)
@@ -166,7 +146,8 @@ def maximise(
             return iteration, gap
 
         size = _choose_working_set(solver, n_allowed, x, level, gap * scale)
-        if not _invert_hessian(objective, spot, n, quadratic, size):
+        rough = iteration < _ROUGH_ITERATIONS and objective.model != LEAST_SQUARES
+        if not _invert_hessian(objective, spot, n, quadratic, size, rough):
             return iteration, gap
         descend(quadratic, size, on_simplex)
         for k in range(len(x)):

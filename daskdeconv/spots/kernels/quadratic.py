@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import routine
-from daskdeconv.spots.kernels.simd import LANES, aligned_zeros, load, padded, repeat, store
+from daskdeconv.spots.kernels.simd import LANES, aligned_zeros, load, padded, store, zero_like
 
 
 class Quadratic(NamedTuple):
@@ -35,7 +35,7 @@ def invert(matrix: np.ndarray, n: int, column: np.ndarray) -> bool:
         for j in range(n, -(-n // LANES) * LANES):
             matrix[i, j] = 0
     for pivot in range(n):
-        if not matrix[pivot, pivot] > 0:
+        if not 0 < matrix[pivot, pivot] < np.inf:
             return False
         inverse = 1 / matrix[pivot, pivot]
         matrix[pivot, pivot] = 1
@@ -55,7 +55,7 @@ def invert(matrix: np.ndarray, n: int, column: np.ndarray) -> bool:
 def combine_rows(matrix: np.ndarray, n: int, factors: np.ndarray, out: np.ndarray) -> None:
     """out = factors' matrix."""
     for j in range(0, n, LANES):
-        values = repeat(0.0)
+        values = zero_like(matrix)
         for i in range(n):
             values += factors[i] * load(matrix, (i, j))
         store(out, j, values)

@@ -1,4 +1,4 @@
-"""A vector of eight float64 for numba kernels, with arithmetic operators.
+"""A vector of eight floats for numba kernels, with arithmetic operators that promote as NumPy's do.
 
 A spot has a few hundred genes. On loops that short, the set-up and remainder code of an automatically
 vectorised loop cost more than the work, so the kernels pad their arrays to whole vectors and say what they
@@ -6,7 +6,7 @@ mean. LLVM lowers the type to whatever the processor has: AVX-512, AVX2 or NEON.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ LANES = 8
 
 # numba supplies an intrinsic's first argument itself, which type checkers cannot know.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
-_LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ("reassoc", "contract", "nsz")
 
 
@@ -36,17 +35,23 @@ def aligned_zeros(shape: tuple[int, int], dtype: type = np.float64) -> np.ndarra
 
 
 class Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float64x{LANES}")
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"{dtype}x{LANES}")
+
+
+def _llvm_vector(dtype: Any) -> Any:
+    return ir.VectorType(ir.FloatType() if dtype == types.float32 else ir.DoubleType(), LANES)
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Vector) -> None:
-        super().__init__(manager, numba_type, _LLVM_VECTOR)
+        super().__init__(manager, numba_type, _llvm_vector(numba_type.dtype))
 
 
-_VECTOR = Vector()
+def _lanes(order: Iterable[int]) -> Any:
+    return ir.VectorType(ir.IntType(32), LANES)(list(order))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -59,46 +64,45 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         index = [(arguments[1], index_type)]
     offsets = [context.cast(builder, *part, types.intp) for part in index]
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, offsets)
-    return builder.bitcast(
-        pointer, ir.VectorType(context.get_data_type(array_type.dtype), LANES).as_pointer()
-    )
+    return builder.bitcast(pointer, _llvm_vector(array_type.dtype).as_pointer())
 
 
-def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == _VECTOR:
-        return value
-    scalar = context.cast(builder, value, numba_type, types.float64)
-    first = builder.insert_element(_LLVM_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)([0] * LANES))
+def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any, dtype: Any) -> Any:
+    """A number or a vector, as a vector of `dtype`."""
+    vector = _llvm_vector(dtype)
+    if isinstance(numba_type, Vector):
+        convert = builder.fpext if dtype == types.float64 else builder.fptrunc
+        return value if numba_type.dtype == dtype else convert(value, vector)
+    scalar = context.cast(builder, value, numba_type, dtype)
+    first = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _lanes([0] * LANES))
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The eight values from ``array[index]`` on; float32 is widened. Bounds are not checked."""
+    """The eight values from ``array[index]`` on. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = builder.load(_address(context, builder, signature, arguments), align=4)
-        return values if array.dtype == types.float64 else builder.fpext(values, _LLVM_VECTOR)
+        return builder.load(_address(context, builder, signature, arguments), align=4)
 
-    return _VECTOR(array, index), generate
+    return Vector(array.dtype)(array, index), generate
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, values: Any) -> Any:
-    """Write a vector to a float64 array, from ``array[index]`` on."""
+    """Write a vector, or one number eight times, from ``array[index]`` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        vector = _as_vector(context, builder, arguments[2], values, array.dtype)
+        builder.store(vector, _address(context, builder, signature, arguments), align=4)
 
     return types.void(array, index, values), generate
 
 
 @intrinsic
-def repeat(_: Any, value: Any) -> Any:
-    """A vector with the same value in every lane."""
-    return _VECTOR(value), lambda context, builder, _, arguments: _as_vector(
-        context, builder, arguments[0], value
-    )
+def zero_like(_: Any, array: Any) -> Any:
+    """A vector of zeros, in an array's precision."""
+    return Vector(array.dtype)(array), lambda *_: _llvm_vector(array.dtype)(None)
 
 
 @intrinsic
@@ -106,13 +110,32 @@ def total(_: Any, values: Any) -> Any:
     """The sum of a vector's lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        double, name = ir.DoubleType(), f"llvm.vector.reduce.fadd.v{LANES}f64"
+        vector, name = arguments[0].type, f"llvm.vector.reduce.fadd.v{LANES}f{values.dtype.bitwidth}"
         reduce = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(double, [double, _LLVM_VECTOR]), name
+            builder.module, ir.FunctionType(vector.element, [vector.element, vector]), name
         )
-        return builder.call(reduce, [double(-0.0), arguments[0]], fastmath=_FLAGS)
+        return builder.call(reduce, [vector.element(-0.0), arguments[0]], fastmath=_FLAGS)
 
-    return types.float64(values), generate
+    return values.dtype(values), generate
+
+
+@intrinsic
+def transpose(_: Any, rows: Any) -> Any:
+    """The columns of a tuple of eight vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, arguments[0])
+        for bit in (1, 2, 4):  # exchange this bit of the row's number with that of the lane's
+            order = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
+            vectors = [
+                builder.shuffle_vector(
+                    vectors[row & ~bit], vectors[row | bit], _lanes(lane + (row & bit) for lane in order)
+                )
+                for row in range(LANES)
+            ]
+        return context.make_tuple(builder, rows, vectors)
+
+    return rows(rows), generate
 
 
 def _define(instruction: str, *operators: Any) -> None:
@@ -120,19 +143,22 @@ def _define(instruction: str, *operators: Any) -> None:
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
+        single = {left, right} <= {types.float32, Vector(types.float32)}
+        dtype = types.float32 if single else types.float64
+
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             sides = zip(arguments, signature.args, strict=True)
             return getattr(builder, instruction)(
-                *(_as_vector(context, builder, *side) for side in sides), flags=_FLAGS
+                *(_as_vector(context, builder, *side, dtype) for side in sides), flags=_FLAGS
             )
 
-        return _VECTOR(left, right), generate
+        return Vector(dtype)(left, right), generate
 
     def choose(left: Any, right: Any) -> Any:
         def implementation(left: Any, right: Any) -> Any:
             return apply(left, right)
 
-        return implementation if _VECTOR in (left, right) else None
+        return implementation if isinstance(left, Vector) or isinstance(right, Vector) else None
 
     for python_operator in operators:
         overload(python_operator, jit_options={"forceinline": True})(choose)

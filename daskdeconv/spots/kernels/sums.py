@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from daskdeconv.jit import fast_log, kernel, routine
+from daskdeconv.jit import fast_log, inline, kernel
 from daskdeconv.spots.kernels.fit import Rows
-from daskdeconv.spots.kernels.simd import LANES, load, repeat, store, total
+from daskdeconv.spots.kernels.simd import LANES, load, store, total, zero_like
 from daskdeconv.spots.kernels.special import log_rising
 from daskdeconv.spots.kernels.spot import LEAST_MEAN
 
@@ -44,10 +44,10 @@ def weighted_totals(rows: Rows, weights: np.ndarray, out: np.ndarray) -> None:
         out[row] = amount
 
 
-@routine
+@inline
 def mixed_share(profiles: np.ndarray, gene: int | np.integer, shares: np.ndarray, row: int) -> float:
     """profiles[gene] . shares[row]; both are padded to whole vectors of types."""
-    mixed = repeat(0.0)
+    mixed = zero_like(shares)
     for k in range(0, profiles.shape[1], LANES):
         mixed += load(profiles, (gene, k)) * load(shares, (row, k))
     return total(mixed) + LEAST_MEAN
