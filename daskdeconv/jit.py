@@ -80,9 +80,13 @@ def fast_exp(x: float) -> float:
     x = min(max(x, -700.0), 700.0)
     power = np.floor(x * 1.4426950408889634 + 0.5)
     r = x - power * 0.6931471805599453
-    tail = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r / 362880)))
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * tail))))
-    return series * np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
+    # The series is summed in pairs of terms, which need not wait for each other.
+    r2 = r * r
+    r4 = r2 * r2
+    tail = (1 / 24 + r / 120) + r2 * (1 / 720 + r / 5040) + r4 * (1 / 40320 + r / 362880)
+    series = (1 + r) + r2 * (1 / 2 + r / 6) + r4 * tail
+    # Adding 2**52 leaves a whole number in a float's lowest bits.
+    return series * np.int64(np.float64(power + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)
 
 
 @inline
@@ -94,7 +98,8 @@ def fast_log(x: float) -> float:
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     z = s * s
-    atanh = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z * (1 / 13 + z / 15))))))
+    z2 = z * z
+    atanh = (1 + z / 3) + z2 * (1 / 5 + z / 7) + z2 * z2 * ((1 / 9 + z / 11) + z2 * (1 / 13 + z / 15))
     return np.int32(exponent) * 0.6931471805599453 + 2.0 * s * atanh
 
 

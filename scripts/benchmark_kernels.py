@@ -43,7 +43,8 @@ def hessians(memory, n_genes, types, out, repeats):
 
 def quadrature_rate():
     """From the time that more nodes add, which leaves out finding the window."""
-    start = np.repeat([0.7, 0.7, 0.3, 0.3, 1e300, *[0.0] * 10], quadrature.LANES)
+    start = np.zeros(quadrature.WORKSPACE)
+    start[: quadrature.LOG_MASS] = np.repeat([0.7, 0.7, 0.3, 0.3, 1e300], quadrature.LANES)
     extra_nodes = integrate(start, 0.05) - integrate(start, 1.0)
     return (
         FLOPS_A_NODE

@@ -7,7 +7,8 @@ u, so a bound on them gives a window that holds all the mass, however many modes
 rule converges geometrically there once its step resolves the largest curvature.
 
 Cells lie side by side in one flat workspace, a row of LANES for each quantity. Constant offsets let the
-compiler prove that rows do not overlap, so every loop over cells becomes vector instructions.
+compiler prove that rows do not overlap, so every loop over cells becomes vector instructions. The loops are
+kept short, since the processor overlaps their iterations only if each has few logarithms and exponentials.
 """
 
 import math
@@ -24,7 +25,8 @@ A, B, SIGMA1, SIGMA2, CEILING = (LANES * row for row in range(5))
 # Outputs: the log of the integral, and the means of z1, z2 and z2^2 under the integrand.
 LOG_MASS, Z1, Z2, Z22 = (LANES * row for row in range(5, 9))
 _U, _STEP, NODES, _EXP_U, _EXP_STEP, _MASS = (LANES * row for row in range(9, 15))
-WORKSPACE = 15 * LANES
+_MISFIT, _STOP, _HEIGHT, _NODE_Z1, _NODE_Z2 = (LANES * row for row in range(15, 20))
+WORKSPACE = 20 * LANES
 
 
 @inline
@@ -77,17 +79,23 @@ def integrate(work: np.ndarray, reach: float, spacing: float) -> None:
     """
     for i in range(LANES):
         a, b, sigma1, sigma2 = work[A + i], work[B + i], work[SIGMA1 + i], work[SIGMA2 + i]
-        misfit = min(_misfit_bound(a, b, sigma1, sigma2), work[CEILING + i])
-        limit = min(misfit + reach, work[CEILING + i])
+        work[_MISFIT + i] = min(_misfit_bound(a, b, sigma1, sigma2), work[CEILING + i])
+    for i in range(LANES):
+        a, b, sigma1, sigma2 = work[A + i], work[B + i], work[SIGMA1 + i], work[SIGMA2 + i]
+        limit = min(work[_MISFIT + i] + reach, work[CEILING + i])
         # A part whose median exceeds the sum uses up some of the limit wherever u is.
         range1 = sigma1 * math.sqrt(max(limit - (min(b, 0.0) / sigma2) ** 2, 0.0))
         range2 = sigma2 * math.sqrt(max(limit - (min(a, 0.0) / sigma1) ** 2, 0.0))
-        start, stop = window(-a - range1, range1 - a, -b - range2, range2 - b)
-        step = max(spacing / sharpness(start, stop, sigma1, sigma2, misfit), (stop - start) / MAX_NODES)
-        work[_U + i], work[_STEP + i] = start, step
+        work[_U + i], work[_STOP + i] = window(-a - range1, range1 - a, -b - range2, range2 - b)
+    for i in range(LANES):
+        start, stop, sigma1, sigma2 = work[_U + i], work[_STOP + i], work[SIGMA1 + i], work[SIGMA2 + i]
+        step = spacing / sharpness(start, stop, sigma1, sigma2, work[_MISFIT + i])
+        work[_STEP + i] = max(step, (stop - start) / MAX_NODES)
+    for i in range(LANES):
+        start, stop, step = work[_U + i], work[_STOP + i], work[_STEP + i]
         work[_EXP_U + i], work[_EXP_STEP + i] = fast_exp(start), fast_exp(step)
         work[NODES + i] = (stop - start) / step
-        work[SIGMA1 + i], work[SIGMA2 + i] = 1.0 / sigma1, 1.0 / sigma2
+        work[SIGMA1 + i], work[SIGMA2 + i] = 1.0 / work[SIGMA1 + i], 1.0 / work[SIGMA2 + i]
         work[LOG_MASS + i] = -1e300
         work[_MASS + i] = work[Z1 + i] = work[Z2 + i] = work[Z22 + i] = 0.0
     longest = 0
@@ -100,10 +108,14 @@ def integrate(work: np.ndarray, reach: float, spacing: float) -> None:
             z1 = (work[A + i] + work[_U + i] + node * work[_STEP + i] - log_sum) * work[SIGMA1 + i]
             z2 = (work[B + i] - log_sum) * work[SIGMA2 + i]
             work[_EXP_U + i] = min(work[_EXP_U + i] * work[_EXP_STEP + i], 1e150)
-            # Sums are kept relative to the highest node so far, so that far tails do not underflow.
-            height, peak = -0.5 * (z1 * z1 + z2 * z2), work[LOG_MASS + i]
+            height = -0.5 * (z1 * z1 + z2 * z2)
             # A cell stops at its own last node, so its value does not depend on its neighbours.
-            height = height if node <= work[NODES + i] else -1e300
+            work[_HEIGHT + i] = height if node <= work[NODES + i] else -1e300
+            work[_NODE_Z1 + i], work[_NODE_Z2 + i] = z1, z2
+        for i in range(LANES):
+            height, z1, z2 = work[_HEIGHT + i], work[_NODE_Z1 + i], work[_NODE_Z2 + i]
+            # Sums are kept relative to the highest node so far, so that far tails do not underflow.
+            peak = work[LOG_MASS + i]
             ratio = fast_exp(max(-abs(height - peak), -200.0))
             old, new = (ratio, 1.0) if height > peak else (1.0, ratio)
             work[LOG_MASS + i] = max(height, peak)
