@@ -1,14 +1,16 @@
 """Accuracy, speed and scaling of the tumour job, beside R's DeMixT.
 
-python scripts/benchmark_tumor.py [accuracy] [simulated] [speed] [scaling] --data DIR --work DIR
+python scripts/benchmark_tumor.py [PART ...] --data DIR --work DIR
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from measuring import DASKDECONV, cpu_seconds, made, measure, print_header, print_row
 
@@ -21,6 +23,12 @@ read <- function(path) SummarizedExperiment(as.matrix(read.csv(path, row.names =
 inputs <- lapply(commandArgs(TRUE), read)
 cat("\\n", system.time(DeMixT(inputs[[1]], inputs[[2]], nthread = 1))[["user.self"]])
 """
+SOURCES = {
+    "cell lines": ["cellline2_h1092", "cellline3_h1092"],
+    "mixology": ["mixology2_celseq2_thinned", "mixology2_celseq2", "mixology3_celseq2"],
+    "rat, two tissues": ["rat2_brain"],
+    "rat, three tissues": ["rat3_liver"],
+}
 DESIGNS = {
     "no tumour": {"purity": (0, 0)},
     "purity 0.05 to 0.3": {"purity": (0.05, 0.3)},
@@ -71,6 +79,48 @@ def accuracy(data, work):
     truth = pd.read_csv(data / "sim_2comp/truth_genes.csv")["mu_tumor"].to_numpy()
     error = fit(*read_case(data / "sim_2comp"))["mu"].values[:, -1] - truth
     print(f"sim_2comp, RMSE of the tumour's mu over all genes: {np.sqrt(np.mean(error**2)):.3f}")
+
+
+def sources(data, work):
+    """Choose the scale's constants on all sources but one, and score them on that one."""
+    import pandas as pd
+
+    from daskdeconv.tumor import scale, step1
+
+    defaults = scale.EDGE_QUANTILE, scale.RESIDUAL, scale.BRIGHT_GENES
+    cases = {case: source for source, names in SOURCES.items() for case in names}
+    inputs, errors = {case: read_case(data / case) for case in cases}, {}
+    for quantile, level, genes in itertools.product((0.001, 0.005, 0.02), (0, 0.02, 0.1), (500, 2000)):
+        with (
+            mock.patch.multiple(scale, EDGE_QUANTILE=quantile, RESIDUAL=level, BRIGHT_GENES=genes),
+            mock.patch.multiple(step1, BRIGHT_GENES=genes),
+        ):
+            errors[quantile, level, genes] = {
+                case: score(fit(*tables, expression=False), pd.read_csv(data / case / "truth.csv"))[0]
+                for case, tables in inputs.items()
+            }
+    by_source = pd.DataFrame(errors).groupby(cases).mean()
+    print_header(["Source left out", "Chosen: quantile, level, genes"], ["Its error", "With the defaults"])
+    for source in SOURCES:
+        chosen, own = by_source.drop(source).prod().idxmin(), by_source.loc[source]
+        print_row([source, ", ".join(map(str, chosen)), f"{own[chosen]:.3f}", f"{own[defaults]:.3f}"])
+
+
+def normals(data, work):
+    """Patients' normal samples, split at random into references and a cohort, which should hold no tumour."""
+    import numpy as np
+
+    rng = np.random.default_rng(1)
+    print_header(["References (90 splits)"], ["Mean share", "Cohorts above 0.05", "Intervals that reach 0"])
+    tables = [
+        read_case(data / case)[1][0] for case in ("cohort_lung_beer", "cohort_prostate", "lcm_prostate")
+    ]
+    for n in (3, 5, 7):
+        splits = (table.sample(frac=1, axis=1, random_state=rng) for table in tables * 30)
+        results = [fit(split.iloc[:, n:], [split.iloc[:, :n]], expression=False) for split in splits]
+        shares = np.array([result["proportion"][:, -1].mean() for result in results])
+        reach = np.mean([(result["proportion_lower"][:, -1] == 0).mean() for result in results])
+        print_row([n, f"{shares.mean():.3f}", f"{(shares > 0.05).mean():.0%}", f"{reach:.0%}"])
 
 
 def simulated(data, work):
@@ -135,7 +185,7 @@ def scaling(data, work):
 
 def main():
     # Scaling comes first: a child's peak memory counts its parent's.
-    parts = {part.__name__: part for part in (scaling, accuracy, simulated, speed)}
+    parts = {part.__name__: part for part in (scaling, accuracy, sources, normals, simulated, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--data", type=Path, default=os.environ.get("DASKDECONV_DATA", "."))

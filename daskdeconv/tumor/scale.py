@@ -96,7 +96,8 @@ def estimate_scale(values: np.ndarray, references: list[np.ndarray]) -> Scale:
 
     share = evidence * (1 - ratios.edge()) / (1 - RESIDUAL)
     share = float(np.clip(share, _LEAST_SHARE, 0.99))
-    lower = float(np.clip(evidence * (1 - ratios.edge(0.05)) - 0.03, 0, share))
+    # The edge of a normal cohort's ratios is well below 1, so only full evidence rules out that it is one.
+    lower = float(np.clip(0.97 - ratios.edge(0.05), 0, share)) if evidence == 1 else 0.0
     upper = float(np.clip((1 - ratios.edge(EDGE_QUANTILE / 2)) / (1 - LARGEST_RESIDUAL) + 0.01, share, 1))
     split_error = np.abs(splits - blend[0])[edges > edges.max() - 0.02].max() + 0.05 * (len(normals) - 1)
     candidates = np.linspace(0.0, 0.96, 25)
@@ -163,7 +164,9 @@ def _scatter(samples: np.ndarray) -> tuple[float, float, int]:
     if freedom == 1:
         return trace, 10.0, freedom  # two samples say nothing of the rank
     squares = ((gram**2).sum() - freedom * trace**2) / ((freedom - 1) * (freedom + 2))
-    return trace, float(np.clip(trace**2 / (squares + 1e-12), 1, 50)), freedom
+    rank = max(trace**2 / (squares + 1e-12), 1)
+    # A few samples that miss the main programmes overstate the rank, so it is drawn to their number.
+    return trace, float(min(rank, np.sqrt(rank * freedom), 50)), freedom
 
 
 def _significance(statistic: float, rank: float, freedom: float) -> float:

@@ -105,3 +105,11 @@ def test_real_normals_given_as_tumours_hold_no_tumour(data_dir):
     result = deconvolve_tumor(normals.iloc[:, ::2], normals.iloc[:, 1::2], expression=False)
     assert result["proportion"][:, -1].max() < 0.05
     assert (result["proportion_lower"][:, -1] == 0).all()
+
+
+def test_a_few_patients_as_references_seldom_make_other_normals_tumours(data_dir):
+    normals = pd.read_csv(data_dir / "tumor/cohort_lung_beer/normal1.csv.gz", index_col=0)
+    splits = [normals.sample(frac=1, axis=1, random_state=seed) for seed in range(20)]
+    results = [deconvolve_tumor(split.iloc[:, 3:], split.iloc[:, :3], expression=False) for split in splits]
+    assert sum(result["proportion"][:, -1].mean() > 0.05 for result in results) <= 2
+    assert sum(result["proportion_lower"][:, -1].any() for result in results) <= 1
