@@ -18,11 +18,12 @@ ARITHMETIC = r"\tv(?:fn?m(?:add|sub)\d+|mul|add|sub|div)"
 
 @numba.njit(fastmath={"contract"})
 def multiply_add(values):
+    half, one = values.dtype.type(0.5), values.dtype.type(1)
     for _ in range(100_000):
         for i in range(len(values)):
             x = values[i]
             for _ in range(16):
-                x = x * 0.5 + 1.0
+                x = x * half + one
             values[i] = x
 
 
@@ -61,21 +62,21 @@ def hessian_rate(n_genes, n_types=10, repeats=20_000):
 
 
 def instructions(*routines):
-    assembly = "".join(routine.inspect_asm(routine.signatures[0]) for routine in routines)
+    assembly = "".join(routine.inspect_asm(routine.signatures[-1]) for routine in routines)
     packed, scalar = (
-        re.findall(ARITHMETIC + r"pd\t.*%([xyz])mm\d+", assembly),
-        re.findall(ARITHMETIC + "sd\t", assembly),
+        re.findall(ARITHMETIC + r"p[sd]\t.*%([xyz])mm\d+", assembly),
+        re.findall(ARITHMETIC + "s[sd]\t", assembly),
     )
     return [*map(packed.count, "zyx"), len(scalar)]
 
 
 if __name__ == "__main__":
-    peak = 2 * 16 * 1024 * 100_000 / cpu_seconds(multiply_add, np.ones(1024))
+    single, double = (2 * 16 * 1024 * 100_000 / cpu_seconds(multiply_add, np.ones(1024, t)) for t in "fd")
+    print(f"Multiply-adds alone: {single / 1e9:.0f} GFLOP/s in float32, {double / 1e9:.0f} in float64")
     print_header(["Loop"], ["GFLOP/s", "Of the limit", "512-bit", "256-bit", "128-bit", "Scalar"])
-    for name, rate, routine in (
-        ("multiply-adds alone, the limit", peak, multiply_add),
-        ("spots: a Hessian of 10 types, 176 genes", hessian_rate(176), spot.information),
-        ("spots: the same, 1,600 genes", hessian_rate(1600), spot.information),
-        ("tumor: quadrature nodes", quadrature_rate(), quadrature.integrate),
+    for name, rate, peak, routine in (
+        ("spots: a float32 Hessian of 10 types, 176 genes", hessian_rate(176), single, spot.information),
+        ("spots: the same, 1,600 genes", hessian_rate(1600), single, spot.information),
+        ("tumor: quadrature nodes, float64", quadrature_rate(), double, quadrature.integrate),
     ):
         print_row([name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}", *instructions(routine)])

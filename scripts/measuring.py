@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,8 +59,8 @@ def made(path: Path, write: Callable, *arguments) -> Path:
     """`path`, which `write(out, *arguments)` makes in a child process unless an earlier run did."""
     if not path.exists():
         unfinished = path.with_name(f"making-{path.name}")
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(write, (unfinished, *arguments))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(write, unfinished, *arguments).result()
         unfinished.rename(path)
     return path
 
