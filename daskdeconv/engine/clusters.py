@@ -71,6 +71,16 @@ def local_cluster(workers: int, threads: int | None) -> distributed.LocalCluster
     )
 
 
+class _Client(distributed.Client):
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except Exception:
+            # Left half open, it would be closed by the garbage collector, which can deadlock the next client.
+            self.close()
+            raise
+
+
 def _join(scheduler: str, timeout: float) -> distributed.Client:
     """Connect by address or by scheduler file. TLS comes from Dask's own configuration."""
     is_address = ":" in scheduler and not Path(scheduler).is_file()
@@ -78,7 +88,7 @@ def _join(scheduler: str, timeout: float) -> distributed.Client:
         raise InputError(f"{scheduler}: not a scheduler file, nor an address such as tcp://host:8786")
     where: dict[str, Any] = {"address" if is_address else "scheduler_file": scheduler}
     try:
-        return distributed.Client(**where, timeout=timeout, set_as_default=False)
+        return _Client(**where, timeout=timeout, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError, KeyError) as error:
         raise InputError(redact(f"{scheduler}: cannot connect to a Dask scheduler there: {error}")) from None
 

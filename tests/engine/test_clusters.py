@@ -143,8 +143,10 @@ def test_tls_comes_from_dasks_configuration(tmp_path):
     pem.write_text(made.tls_client_cert + made.tls_client_key)
     with servers.dask_scheduler(file, "--protocol", "tls", "--tls-ca-file", pem, "--tls-cert", pem):
         settings = RunSettings(scheduler=str(file), patience=20)
+        before = set(threading.enumerate())
         with pytest.raises(InputError, match="cannot connect"), open_client(settings):
             pass
+        assert "IO loop" not in {thread.name for thread in set(threading.enumerate()) - before}
         tls = {"ca-file": str(pem), "client": {"cert": str(pem), "key": None}}
         with (
             dask.config.set({"distributed.comm.tls": {**dask.config.get("distributed.comm.tls"), **tls}}),
