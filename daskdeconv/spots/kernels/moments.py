@@ -66,6 +66,36 @@ def _mix_genes(profiles: np.ndarray, proportions: np.ndarray, row: int, spot: Sp
         spot.mean[position] = mixed_share(profiles, spot.genes[position], proportions, row)
 
 
+@routine
+def _lack_of_fit(
+    rows: Rows,
+    row: int,
+    total: float,
+    expectation: Expectation,
+    proportions: np.ndarray,
+    spot: Spot,
+    gene_excess: np.ndarray,
+) -> float:
+    """Standardised residuals beyond 1. The floor on the variance means that a lone count never qualifies."""
+    indptr, indices, data = rows
+    n = np.uint32(0)
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+        spot.counts[n], spot.genes[n] = data[entry], indices[entry]
+        n = np.uint32(n + (data[entry] > 1))
+    _mix_genes(expectation.reference, proportions, row, spot, n)
+    for position in range(n):
+        mean = total * spot.mean[position]
+        residual = (spot.counts[position] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean)
+        spot.scratch[position] = max(residual - 1, 0.0)
+    lack_of_fit, scale = 0.0, total**-0.75
+    for position in range(n):
+        gene = spot.genes[position]
+        excess = spot.scratch[position] * expectation.suspicion[gene] * scale
+        gene_excess[gene] += excess
+        lack_of_fit += excess
+    return lack_of_fit
+
+
 @kernel
 def assess_rows(
     rows: Rows,
@@ -81,9 +111,8 @@ def assess_rows(
     """`used_share` is the part of each spot's expected counts that falls on the used genes."""
     indptr, indices, data = rows
     for row in chosen:
-        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
         n, total = np.uint32(0), 0.0
-        for entry in entries:
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             gene, count = np.uint32(indices[entry]), data[entry]
             out.observed[gene] += count
             total += count
@@ -106,24 +135,7 @@ def assess_rows(
         value = _log_likelihood(objective, spot, int(np.int64(n)), depth, exposure[row]) - factorials
         out.log_likelihood[row] = -np.inf if impossible else value
         out.chi_squared[row] = np.nan if impossible else chi_squared / depth - depth
-
-        # Standardised residuals beyond 1. The floor on the variance means that a lone count never qualifies.
-        n = np.uint32(0)
-        for entry in entries:
-            spot.counts[n], spot.genes[n] = data[entry], indices[entry]
-            n = np.uint32(n + (data[entry] > 1))
-        _mix_genes(expectation.reference, proportions, row, spot, n)
-        for position in range(n):
-            mean = total * spot.mean[position]
-            residual = (spot.counts[position] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean)
-            spot.scratch[position] = max(residual - 1, 0.0)
-        lack_of_fit, scale = 0.0, total**-0.75
-        for position in range(n):
-            gene = spot.genes[position]
-            excess = spot.scratch[position] * expectation.suspicion[gene] * scale
-            out.gene_excess[gene] += excess
-            lack_of_fit += excess
-        out.lack_of_fit[row] = lack_of_fit
+        out.lack_of_fit[row] = _lack_of_fit(rows, row, total, expectation, proportions, spot, out.gene_excess)
 
 
 @kernel
