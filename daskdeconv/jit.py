@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -53,9 +54,9 @@ class _KernelCache(caching.FunctionCache):
         )
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: bool) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher: Any = numba.njit(**_OPTIONS)(function)
+    dispatcher: Any = numba.njit(**_OPTIONS | options)(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         # Where no folder can be written, numba refuses to make a cache, and each run compiles anew.
         try:
@@ -63,6 +64,13 @@ def kernel(function: Function) -> Function:
         except RuntimeError:
             _CompileNotice.message = "Compiling kernels; set NUMBA_CACHE_DIR to a folder that can keep them"
     return cast(Function, dispatcher)
+
+
+def kernel_variant(function: Function, name: str) -> Function:
+    """A kernel with a cache of its own, for one of several sets of argument types. It may not allocate."""
+    copy = FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ = f"{function.__qualname__}_{name}"
+    return cast(Function, kernel(copy, _nrt=False))
 
 
 def routine(function: Function) -> Function:

@@ -39,7 +39,7 @@ def integrate(start, spacing):
 @numba.njit
 def hessians(memory, n_genes, types, out, repeats):
     for _ in range(repeats):
-        spot.information(memory, n_genes, types, len(types), memory.rough[0], out)
+        spot.information(memory, n_genes, types, len(types), out)
 
 
 def quadrature_rate():
@@ -56,8 +56,8 @@ def quadrature_rate():
 
 def hessian_rate(n_genes, n_types=10, repeats=20_000):
     """Only the lower triangle's multiply-adds count."""
-    memory, out = spot.empty_spot(n_types, n_genes), np.zeros((n_types, n_types + 3))
-    seconds = cpu_seconds(hessians, memory, n_genes, np.arange(n_types), out, repeats)
+    memory, out = spot.empty_spot(n_types, n_genes, np.float32), np.zeros((16, 16))
+    seconds = cpu_seconds(hessians, memory, n_genes, np.arange(n_types, dtype=np.uint32), out, repeats)
     return repeats * n_genes * n_types * (n_types + 1) / seconds
 
 

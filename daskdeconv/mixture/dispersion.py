@@ -76,21 +76,10 @@ def fit_dispersions(sample: Rows, profiles: np.ndarray) -> np.ndarray:
     dispersion, shares = np.full(len(profiles), 0.1), np.zeros((row_tools.n_rows(sample), profiles.shape[1]))
     for number in range(_MOST_ROUNDS):
         fitter = make_fitter(profiles, every_gene, "negative-binomial", dispersion=dispersion, tolerance=1e-3)
-        assert fitter.design is not None
         if number < _REFITS:
             shares = fitter.fit(sample, start=shares).shares
         excess, information = np.zeros((2, len(profiles)))
-        counts, mean = np.zeros((2, fitter.design.shape[1]))
-        dispersion_sums(
-            sample,
-            fitter.design,
-            shares,
-            dispersion,
-            counts,
-            mean,
-            excess,
-            information,
-        )
+        dispersion_sums(sample, shares, fitter.dense_spot(), excess, information)
         # The prior is as informative as an estimate with a standard error of about 1.
         common = max(excess.sum() / information.sum(), 0.0)
         previous = dispersion

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdeconv.mixture.kernels import models
-from daskdeconv.mixture.kernels.fit import Fits, Rows, fit_rows
+from daskdeconv.mixture.kernels.fit import FIT_ROWS, Fits, Rows
 from daskdeconv.mixture.kernels.newton import empty_solver
 from daskdeconv.mixture.kernels.simd import aligned_zeros, padded
 from daskdeconv.mixture.kernels.sparse_prior import sharpen_rows
@@ -14,6 +14,7 @@ from daskdeconv.mixture.models import Model
 from daskdeconv.mixture.rows import n_rows, normalise, over_genes, pad_types, positions, totals
 
 TOLERANCE, ROUGH_TOLERANCE = 1e-8, 3e-3
+SINGLE_TOLERANCE = 1e-5  # the closest that sums in single precision are sure to reach
 _CODES = {
     "least-squares": models.LEAST_SQUARES,
     "multinomial": models.MULTINOMIAL,
@@ -47,8 +48,16 @@ class Fitter:
     def shares(self, proportions: np.ndarray) -> np.ndarray:
         return normalise(proportions * self.scale, axis=1)
 
-    def empty_spot(self, rows: Rows) -> Spot:
-        return empty_spot(len(self.scale), int(np.diff(rows[0]).max(initial=0)))
+    def empty_spot(self, rows: Rows, precision: type = np.float64) -> Spot:
+        return empty_spot(len(self.scale), int(np.diff(rows[0]).max(initial=0)), precision)
+
+    def dense_spot(self, precision: type = np.float64) -> Spot:
+        """Working memory around the design that all spots have."""
+        assert self.design is not None
+        spot = spot_with(self.design, precision)
+        if self.dispersion is not None:
+            spot.dispersion[: len(self.dispersion)] = self.dispersion
+        return spot
 
     def fit(
         self,
@@ -57,25 +66,32 @@ class Fitter:
         start: np.ndarray | None = None,
         keep_zeros: bool = False,
     ) -> Fits:
-        """Fit the rows where the mask `chosen` is set; each needs a count on a fitted gene."""
-        n, n_types = n_rows(rows), len(self.scale)
+        """Fit the rows where the mask `chosen` is set; each needs a count on a fitted gene.
+
+        Single precision is twice as quick. Rows for which it cannot meet the tolerance start again in double.
+        """
+        n, n_types, tolerance = n_rows(rows), len(self.scale), self.problem.objective.tolerance
         shares = np.zeros((n, n_types)) if start is None else start.copy()
         fits = Fits(shares, np.zeros(n, np.int32), np.full(n, np.nan))
-        sparse = dense = self.empty_spot(rows)
-        if self.design is not None:
-            dense = spot_with(self.design)
-            if self.dispersion is not None:
-                dense.dispersion[: len(self.dispersion)] = self.dispersion
-        numbers = np.arange(n) if chosen is None else np.flatnonzero(chosen)
-        fit_rows(rows, numbers, self.problem, sparse, dense, empty_solver(n_types), keep_zeros, fits)
+        left = np.arange(n) if chosen is None else np.flatnonzero(chosen)
+        for precision in (np.float32, np.float64)[tolerance < SINGLE_TOLERANCE :]:
+            if not len(left):
+                break
+            if precision is np.float64:
+                shares[left] = 0 if start is None else start[left]
+            sparse = self.empty_spot(rows, precision)
+            dense = sparse if self.design is None else self.dense_spot(precision)
+            solver = empty_solver(n_types, precision)
+            FIT_ROWS[precision](rows, left, self.problem, sparse, dense, solver, keep_zeros, fits)
+            left = left[~(fits.gap[left] <= tolerance)]
         return fits
 
     def sharpen(
         self, rows: Rows, shares: np.ndarray, prior: np.ndarray, effective_counts: float
     ) -> np.ndarray:
         """The multinomial's fitted `shares`, less those that a sparse Dirichlet `prior` takes for noise."""
-        shares, memory = shares.copy(), (self.empty_spot(rows), empty_solver(len(self.scale)))
-        sharpen_rows(rows, self.problem, prior, effective_counts, *memory, shares)
+        shares = shares.copy()
+        sharpen_rows(rows, self.problem, prior, effective_counts, self.empty_spot(rows, np.float32), shares)
         return shares
 
 

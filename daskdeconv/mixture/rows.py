@@ -7,7 +7,7 @@ import numpy as np
 from daskdeconv.data.csr import standardise_rows
 from daskdeconv.mixture.kernels import sums
 from daskdeconv.mixture.kernels.fit import Rows
-from daskdeconv.mixture.kernels.simd import aligned_zeros, padded
+from daskdeconv.mixture.kernels.simd import LANES, aligned_zeros, padded
 
 
 def n_rows(rows: Rows) -> int:
@@ -61,7 +61,9 @@ def totals(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 def depths(rows: Rows) -> np.ndarray:
     """Each row's total count."""
-    return totals(rows, np.ones(rows[1].max(initial=0) + 1))
+    out = np.empty(n_rows(rows))
+    sums.row_totals(rows, out)
+    return out
 
 
 def gene_totals(rows: Rows, n_genes: int) -> np.ndarray:
@@ -108,9 +110,9 @@ def pad_types(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 
 def mixed_shares(rows: Rows, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """(shares @ profiles') at each stored count."""
-    out = np.empty(len(rows[1]))
+    out = np.empty(len(rows[1]) + LANES)
     sums.mixed_shares(rows, pad_types(profiles, np.float32), pad_types(shares, np.float32), out)
-    return out
+    return out[:-LANES]
 
 
 def count_ratios(rows: Rows, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:

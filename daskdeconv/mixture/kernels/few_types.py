@@ -34,7 +34,7 @@ def empty_search(n_types: int) -> Search:
 
 @routine
 def _move_to(spot: Spot, n: int, x: np.ndarray) -> None:
-    mix(spot.design, n, x, spot.mean)
+    mix(spot, n, x, spot.mean)
     differentiate(Objective(MULTINOMIAL, 0.0, 0.0), spot, n, False)
 
 

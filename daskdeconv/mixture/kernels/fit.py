@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdeconv.jit import kernel, routine
+from daskdeconv.jit import kernel_variant, routine
 from daskdeconv.mixture.kernels.models import (
     LEAST_SQUARES,
     MULTINOMIAL,
@@ -56,8 +56,7 @@ def _scatter(problem: Problem, genes: np.ndarray, counts: np.ndarray, spot: Spot
     return depth
 
 
-@kernel
-def fit_rows(
+def _fit_rows(
     rows: Rows,
     chosen: np.ndarray,
     problem: Problem,
@@ -91,7 +90,7 @@ def fit_rows(
         else:
             n_gathered = gather(sparse, genes, counts, problem.profiles, problem.weights)
             if not started:
-                warm_up(sparse, n_gathered, solver, x)
+                warm_up(sparse, n_gathered, solver.gradient, x)
                 if objective.model != MULTINOMIAL:
                     maximise(rough, sparse, n_gathered, solver, n_allowed, x)
             if objective.model == NEGATIVE_BINOMIAL:
@@ -104,3 +103,7 @@ def fit_rows(
             else:
                 spot, n = sparse, n_gathered
         fits.iterations[row], fits.gap[row] = maximise(objective, spot, n, solver, n_allowed, x)
+
+
+FIT_ROWS = {np.float32: kernel_variant(_fit_rows, "single"), np.float64: kernel_variant(_fit_rows, "double")}
+"""By the precision of the working memory."""

@@ -12,8 +12,8 @@ from daskdeconv.jit import kernel, routine
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.models import Problem, differentiate
 from daskdeconv.mixture.kernels.quadratic import Quadratic, combine_rows, invert
-from daskdeconv.mixture.kernels.simd import LANES, load, total, zero_like
-from daskdeconv.mixture.kernels.spot import Spot, gather, information, mix, project
+from daskdeconv.mixture.kernels.simd import LANES, load, padded, total, zero_like
+from daskdeconv.mixture.kernels.spot import Spot, gather, mix, project
 
 _VAGUE = 4.0  # precision of a share about which the counts say nothing
 _NEARLY_PRESENT = 1.5  # an absent type within this many standard errors of a share competes with the others
@@ -47,9 +47,14 @@ class Workspace(NamedTuple):
 
 
 def empty_workspace(n_types: int, n_genes: int) -> Workspace:
-    hessian, gradient = np.zeros((n_types, n_types + 3)), np.zeros(n_types + 3)
+    hessian, gradient = np.zeros((n_types, padded(n_types))), np.zeros(padded(n_types))
     return Workspace(
-        np.zeros(n_genes), np.arange(n_types), hessian, np.zeros(n_types), gradient, *np.zeros((2, n_types))
+        np.zeros(n_genes),
+        np.arange(n_types, dtype=np.uint32),
+        hessian,
+        np.zeros(n_types),
+        gradient,
+        *np.zeros((2, n_types)),
     )
 
 
@@ -86,7 +91,7 @@ def _own_information(work: Workspace, quadratic: Quadratic, size: int, k: int, r
 @routine
 def _influence_sums(spot: Spot, n: int, work: Workspace) -> tuple[float, float, float]:
     """Over the non-zero genes: y a^2, y a^3 and a^2 (y^2 - 2 y mu)."""
-    mix(spot.design, n, work.direction, spot.scratch)
+    mix(spot, n, work.direction, spot.scratch)
     second = third = residual = zero_like(spot.slope)
     for gene in range(0, n, LANES):
         weight, counts, slope = load(work.gene_weights, gene), load(spot.counts, gene), load(spot.slope, gene)
@@ -141,12 +146,16 @@ def influence_moments(
         for k in range(n_types):
             x[k] = depth * shares[row, k]
             transcripts += x[k] * worth[k]
-        mix(spot.design, n, x, spot.mean)
+        mix(spot, n, x, spot.mean)
         differentiate(problem.objective, spot, n, False)
         project(spot.design, n, spot.slope, work.every_type, n_types, work.gradient)
         for k in range(n_types):
-            information(spot, n, work.every_type[k:], 1, spot.scratch, quadratic.matrix)
-            work.diagonal[k] = quadratic.matrix[0, 0]
+            own = zero_like(spot.curvature)
+            for gene in range(0, n, LANES):
+                own += (
+                    load(spot.curvature, gene) * load(spot.design, (k, gene)) * load(spot.design, (k, gene))
+                )
+            work.diagonal[k] = total(own)
         ridge = _VAGUE / depth**2
         size = _choose_types_in_play(spot, n, work, quadratic, ridge)
 

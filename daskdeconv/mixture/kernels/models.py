@@ -41,16 +41,16 @@ def differentiate(objective: Objective, spot: Spot, n: int, concave: bool) -> No
             slope[gene], curvature[gene] = phi * first, phi * phi * second
     elif objective.model == MULTINOMIAL:
         for gene in range(0, n, LANES):
-            inverse = 1.0 / load(mean, gene)
+            inverse = 1 / load(mean, gene)
             ratio = load(counts, gene) * inverse
             store(slope, gene, ratio)
             store(curvature, gene, ratio * inverse)
     else:
-        convex_part = 0.0 if concave else 1.0
+        convex_part = 0 if concave else 1
         for gene in range(0, n, LANES):
             y, mu, alpha = load(counts, gene), load(mean, gene), load(spot.dispersion, gene)
-            inverse = 1.0 / (mu * (1.0 + alpha * mu))
-            over_mu, damping = inverse * (1.0 + alpha * mu), inverse * mu
+            inverse = 1 / (mu * (1 + alpha * mu))
+            over_mu, damping = inverse * (1 + alpha * mu), inverse * mu
             store(slope, gene, (y - mu) * inverse)
-            pull = convex_part * alpha * (1.0 + alpha * y) * damping * damping
+            pull = convex_part * alpha * (1 + alpha * y) * damping * damping
             store(curvature, gene, y * over_mu * over_mu - pull)

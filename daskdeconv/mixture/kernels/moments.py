@@ -8,9 +8,11 @@ import numpy as np
 from daskdeconv.jit import fast_log, inline, kernel, routine
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.models import DIRICHLET_MULTINOMIAL, NEGATIVE_BINOMIAL, Objective
+from daskdeconv.mixture.kernels.simd import LANES, store
 from daskdeconv.mixture.kernels.special import log1p, log_rising
-from daskdeconv.mixture.kernels.spot import LEAST_MEAN, Spot, mix
-from daskdeconv.mixture.kernels.sums import held_vectors, mixed_share
+from daskdeconv.mixture.kernels.spot import LEAST_MEAN, Spot, mix, weigh
+from daskdeconv.mixture.kernels.sums import held_vectors, mix_eight
+from daskdeconv.mixture.kernels.tiles import next_eight
 
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(256)])
 
@@ -32,9 +34,16 @@ class Assessment(NamedTuple):
 
 
 @inline
-def _log_factorial(count: float) -> float:
-    whole = np.uint8(min(count, 255.0))
-    return _LOG_FACTORIALS[whole] if whole == count else math.lgamma(count + 1)
+def _log_factorials(spot: Spot, n: int) -> float:
+    """Of the counts. Most are 1, and most of the others are in a table."""
+    n_others, value = 0, 0.0
+    for gene in range(n):
+        spot.scratch[np.uint32(n_others)] = spot.counts[gene]
+        n_others += spot.counts[gene] != 1
+    for count in spot.scratch[:n_others]:
+        whole = np.uint8(min(count, 255.0))
+        value += _LOG_FACTORIALS[whole] if whole == count else math.lgamma(count + 1)
+    return value
 
 
 @routine
@@ -73,20 +82,23 @@ def misfit_rows(
     The floor on the variance means that a lone count never qualifies.
     """
     indptr, indices, data = rows
-    repeated, starts = np.empty(len(suspicion) + 1, np.uint64), np.empty(proportions.shape[1], np.uint32)
+    starts, genes = np.empty(proportions.shape[1], np.uint32), np.empty(len(suspicion) + 1, np.uint32)
+    counts, excess = np.zeros(len(suspicion) + LANES), np.zeros(len(suspicion) + LANES)
     for row in chosen:
-        n, held = np.uint32(0), held_vectors(proportions, row, starts)
+        n, held = 0, held_vectors(proportions, row, starts)
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            repeated[n] = entry
-            n = np.uint32(n + (data[entry] > 1))
+            genes[np.uint32(n)], counts[np.uint32(n)] = indices[entry], data[entry]
+            n += data[entry] > 1
+        for place in range(0, n, LANES):
+            store(excess, place, mix_eight(profiles, next_eight(genes, place, n), proportions, row, held))
+        for place in range(-(-n // LANES) * LANES):
+            mean = depth[row] * excess[place]
+            excess[place] = max((counts[place] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean) - 1, 0.0)
         total = 0.0
-        for entry in repeated[:n]:
-            gene = np.uint32(indices[entry])
-            mean = depth[row] * mixed_share(profiles, gene, proportions, row, held)
-            residual = (data[entry] - mean) / np.sqrt(1 + mean + 0.1 * mean * mean)
-            excess = max(residual - 1, 0.0) * suspicion[gene] * scale[row]
-            by_gene[gene] += excess
-            total += excess
+        for place in range(n):
+            part = excess[place] * suspicion[genes[place]] * scale[row]
+            by_gene[genes[place]] += part
+            total += part
         by_spot[row] = total
 
 
@@ -106,17 +118,13 @@ def assess_rows(
     indptr, indices, data = rows
     starts = np.empty(proportions.shape[1], np.uint32)
     for row in chosen:
-        n, held = np.uint32(0), held_vectors(proportions, row, starts)
-        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            gene, count = np.uint32(indices[entry]), data[entry]
-            out.observed[gene] += count
-            spot.counts[n], spot.genes[n] = count, gene
-            n = np.uint32(n + expectation.used[gene])
-
-        for position in range(n):
-            spot.mean[position] = mixed_share(
-                expectation.fitted, spot.genes[position], proportions, row, held
-            )
+        genes, counts = indices[indptr[row] : indptr[row + 1]], data[indptr[row] : indptr[row + 1]]
+        for entry in range(len(genes)):
+            out.observed[np.uint32(genes[entry])] += counts[entry]
+        n, held = weigh(spot, genes, counts, expectation.used), held_vectors(proportions, row, starts)
+        for position in range(0, n, LANES):
+            eight = next_eight(spot.genes, position, n)
+            store(spot.mean, position, mix_eight(expectation.fitted, eight, proportions, row, held))
         if objective.model == NEGATIVE_BINOMIAL:
             for position in range(n):
                 spot.dispersion[position] = expectation.dispersion[spot.genes[position]]
@@ -126,48 +134,32 @@ def assess_rows(
             spot.mean[position] *= rescale
             depth += spot.counts[position]
             chi_squared += spot.counts[position] ** 2 / spot.mean[position]
-        factorials = 0.0
-        for position in range(n):
-            factorials += _log_factorial(spot.counts[position])
-        value = _log_likelihood(objective, spot, int(np.int64(n)), depth, exposure[row]) - factorials
+        value = _log_likelihood(objective, spot, n, depth, exposure[row]) - _log_factorials(spot, n)
         out.log_likelihood[row] = -np.inf if impossible else value
         out.chi_squared[row] = np.nan if impossible else chi_squared / depth - depth
 
 
 @kernel
-def add_zero_terms(
-    chosen: np.ndarray,
-    design: np.ndarray,
-    x: np.ndarray,
-    dispersion: np.ndarray,
-    mean: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def add_zero_terms(chosen: np.ndarray, x: np.ndarray, n_genes: int, spot: Spot, out: np.ndarray) -> None:
     """Add the negative binomial's log probability of no counts at all."""
+    sizes = 1 / spot.dispersion[:n_genes]
     for row in chosen:
-        mix(design, len(mean), x[row], mean)
+        mix(spot, len(spot.mean), x[row], spot.mean)
         value = 0.0
-        for gene in range(len(dispersion)):
-            value += log1p(dispersion[gene] * mean[gene]) / dispersion[gene]
+        for gene in range(n_genes):
+            value += log1p(spot.dispersion[gene] * spot.mean[gene]) * sizes[gene]
         out[row] -= value
 
 
 @kernel
 def dispersion_sums(
-    rows: Rows,
-    design: np.ndarray,
-    x: np.ndarray,
-    dispersion: np.ndarray,
-    counts: np.ndarray,
-    mean: np.ndarray,
-    excess: np.ndarray,
-    information: np.ndarray,
+    rows: Rows, x: np.ndarray, spot: Spot, excess: np.ndarray, information: np.ndarray
 ) -> None:
     """For each gene, weighted sums over spots of (y - mu)^2 - y and of mu^2; their ratio is a dispersion."""
     indptr, indices, data = rows
-    n_genes = len(dispersion)
+    n_genes, counts, mean, dispersion = len(excess), spot.counts, spot.mean, spot.dispersion
     for row in range(len(x)):
-        mix(design, len(mean), x[row], mean)
+        mix(spot, len(mean), x[row], mean)
         counts[:] = 0
         for entry in range(indptr[row], indptr[row + 1]):
             counts[indices[entry]] = data[entry]

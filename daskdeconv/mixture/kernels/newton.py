@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdeconv.jit import routine
+from daskdeconv.jit import inline, routine
 from daskdeconv.mixture.kernels.models import LEAST_SQUARES, NEGATIVE_BINOMIAL, Objective, differentiate
 from daskdeconv.mixture.kernels.quadratic import Quadratic, descend, empty_quadratic, invert
-from daskdeconv.mixture.kernels.simd import LANES, load, store, total, zero_like
+from daskdeconv.mixture.kernels.simd import padded
 from daskdeconv.mixture.kernels.spot import Spot, information, mix, project
 
-_MOST_ITERATIONS = 300  # a safeguard: fits take under 20
-_RIDGE = 1e-9  # keeps the Hessian invertible if types are identical or outnumber the genes
-# The Hessian only steers, so the first steps sum it in single precision. The optimality test is in double.
-_ROUGH_ITERATIONS, _ROUGH_RIDGE = 6, 1e-6
+# In single and in double precision. The ridge keeps the Hessian invertible if types are identical or
+# outnumber the genes. The limit is a safeguard: fits take under 20 steps.
+_RIDGES, _MOST_ITERATIONS = (1e-6, 1e-9), (60, 300)
 _MOST_ENTRANTS = 8  # to the working set in one step, whose cost is cubic in its size
 
 
@@ -22,41 +21,39 @@ class Solver(NamedTuple):
 
     allowed: np.ndarray
     gradient: np.ndarray
-    trial: np.ndarray
+    places: np.ndarray  # of the working set's types in `allowed`
+    change: np.ndarray  # of their shares
     quadratic: Quadratic
 
 
-def empty_solver(n_types: int) -> Solver:
-    return Solver(np.arange(n_types), np.zeros(n_types + 3), np.zeros(n_types), empty_quadratic(n_types))
+def empty_solver(n_types: int, precision: type = np.float64) -> Solver:
+    allowed, gradient = np.arange(n_types, dtype=np.uint32), np.zeros(padded(n_types), precision)
+    return Solver(allowed, gradient, allowed.copy(), np.zeros(n_types), empty_quadratic(n_types))
 
 
-@routine
-def _count_gaining(solver: Solver, n_allowed: int, x: np.ndarray, bar: float) -> int:
-    count = 0
-    for i in range(n_allowed):
-        count += solver.gradient[i] > bar and x[solver.allowed[i]] == 0
-    return count
-
-
-@routine
+@inline
 def _choose_working_set(solver: Solver, n_allowed: int, x: np.ndarray, level: float, worst: float) -> int:
     """The types with a share, and those without one that would gain most from it."""
-    quadratic, size, least_gain = solver.quadratic, 0, 0.3 * worst
-    while (
-        least_gain < 0.99 * worst
-        and _count_gaining(solver, n_allowed, x, level + least_gain) > _MOST_ENTRANTS
-    ):
+    quadratic, least_gain = solver.quadratic, 0.3 * worst
+    while True:
+        size = n_held = 0
+        for i in range(n_allowed):
+            held = x[solver.allowed[i]] > 0
+            solver.places[np.uint32(size)] = i
+            size += held | (solver.gradient[i] - level > least_gain)
+            n_held += held
+        if size - n_held <= _MOST_ENTRANTS or least_gain >= 0.99 * worst:
+            break
         least_gain += 0.3 * (worst - least_gain)
-    for i in range(n_allowed):
-        k, gain = solver.allowed[i], solver.gradient[i] - level
-        if x[k] > 0 or gain > least_gain:
-            quadratic.types[size], quadratic.gradient[size], quadratic.point[size] = k, gain, x[k]
-            size += 1
+    for i in range(size):
+        k, gain = solver.allowed[solver.places[i]], solver.gradient[solver.places[i]] - level
+        quadratic.types[i], quadratic.gradient[i], quadratic.point[i] = k, gain, x[k]
     return size
 
 
-@routine
-def _invert_with_ridge(quadratic: Quadratic, size: int, ridge: float) -> bool:
+@inline
+def _invert_hessian(spot: Spot, n: int, quadratic: Quadratic, size: int, ridge: float) -> bool:
+    information(spot, n, quadratic.types, size, quadratic.matrix)
     # Along the current point the curvature is never zero, so it sets a floor for types without any.
     along = amount = 0.0
     for i in range(size):
@@ -67,55 +64,19 @@ def _invert_with_ridge(quadratic: Quadratic, size: int, ridge: float) -> bool:
     return invert(quadratic.matrix, size, quadratic.column)
 
 
-@routine
-def _invert_hessian(
-    objective: Objective, spot: Spot, n: int, quadratic: Quadratic, size: int, rough: bool
-) -> bool:
-    """Try single precision if `rough`, then double, then only the concave part of the objective."""
-    if rough:
-        information(spot, n, quadratic.types, size, spot.rough[0], quadratic.matrix)
-        if _invert_with_ridge(quadratic, size, _ROUGH_RIDGE):
-            return True
-    for attempt in range(2):
-        if attempt:
-            differentiate(objective, spot, n, True)
-        information(spot, n, quadratic.types, size, spot.scratch, quadratic.matrix)
-        if _invert_with_ridge(quadratic, size, _RIDGE):
-            return True
-    return False
+@inline
+def _move_to(objective: Objective, spot: Spot, n: int, solver: Solver, n_allowed: int, x: np.ndarray) -> None:
+    mix(spot, n, x, spot.mean)
+    differentiate(objective, spot, n, False)
+    project(spot.design, n, spot.slope, solver.allowed, n_allowed, solver.gradient)
 
 
-@routine
-def _slope_along(spot: Spot, n: int) -> float:
-    """The objective's derivative along the change of mean that is in `scratch`."""
-    slope = zero_like(spot.slope)
-    for gene in range(0, n, LANES):
-        slope += load(spot.slope, gene) * load(spot.scratch, gene)
-    return total(slope)
-
-
-@routine
-def _step(objective: Objective, spot: Spot, n: int, solver: Solver, x: np.ndarray, slack: float) -> None:
-    """Move x by `solver.trial`, or by less if that overshoots. Slopes decide, as they need no logarithms."""
-    change = solver.trial
-    mix(spot.design, n, change, spot.scratch)
-    least_slope = -0.5 * abs(_slope_along(spot, n)) - slack
-    taken, length = 0.0, 1.0
-    while True:
-        lost = 0
-        for gene in range(n):
-            lost += spot.mean[gene] + (length - taken) * spot.scratch[gene] < 1e-4 * spot.mean[gene]
-        for k in range(len(x)):
-            x[k] = max(x[k] + (length - taken) * change[k], 0.0)
-        if lost:  # updating would leave only rounding error in these means
-            mix(spot.design, n, x, spot.mean)
-        else:
-            for gene in range(0, n, LANES):
-                store(spot.mean, gene, load(spot.mean, gene) + (length - taken) * load(spot.scratch, gene))
-        differentiate(objective, spot, n, False)
-        if _slope_along(spot, n) >= least_slope or length < 1e-6:
-            return
-        taken, length = length, 0.7 * length
+@inline
+def _slope_along_change(solver: Solver, size: int, level: float) -> float:
+    slope = 0.0
+    for i in range(size):
+        slope += solver.change[i] * (solver.gradient[solver.places[i]] - level)
+    return slope
 
 
 @routine
@@ -127,13 +88,11 @@ def maximise(
     On the simplex, the gap max_k g_k - x'g bounds the distance to the maximum of a concave objective.
     The negative binomial has x >= 0 only, and its gap measures the Karush-Kuhn-Tucker conditions.
     """
-    on_simplex = objective.model != NEGATIVE_BINOMIAL
+    on_simplex, double = objective.model != NEGATIVE_BINOMIAL, int(spot.mean.itemsize == 8)
     quadratic, gradient = solver.quadratic, solver.gradient
-    mix(spot.design, n, x, spot.mean)
-    differentiate(objective, spot, n, False)
+    _move_to(objective, spot, n, solver, n_allowed, x)
     iteration = 0
     while True:
-        project(spot.design, n, spot.slope, solver.allowed, n_allowed, gradient)
         highest, average, amount = -np.inf, 0.0, 0.0
         for i in range(n_allowed):
             highest = max(highest, gradient[i])
@@ -142,17 +101,29 @@ def maximise(
         level = average / amount if on_simplex else 0.0
         scale = level if on_simplex and objective.model != LEAST_SQUARES else 1.0
         gap = max(highest - level, abs(average / amount - level)) / scale
-        if not gap > objective.tolerance or iteration == _MOST_ITERATIONS:
+        if not gap > objective.tolerance or iteration == _MOST_ITERATIONS[double]:
             return iteration, gap
 
         size = _choose_working_set(solver, n_allowed, x, level, gap * scale)
-        rough = iteration < _ROUGH_ITERATIONS and objective.model != LEAST_SQUARES
-        if not _invert_hessian(objective, spot, n, quadratic, size, rough):
-            return iteration, gap
+        concave = False
+        while not _invert_hessian(spot, n, quadratic, size, _RIDGES[double]):
+            if concave:
+                return iteration, gap
+            concave = True
+            differentiate(objective, spot, n, concave)
         descend(quadratic, size, on_simplex)
-        for k in range(len(x)):
-            solver.trial[k] = 0
         for i in range(size):
-            solver.trial[quadratic.types[i]] = max(quadratic.target[i], 0.0) - x[quadratic.types[i]]
-        _step(objective, spot, n, solver, x, 1e-14 * scale * amount)
+            solver.change[i] = max(quadratic.target[i], 0.0) - x[quadratic.types[i]]
+
+        # A step that overshoots is shortened. Slopes decide, as they need no logarithms.
+        least_slope = -0.5 * abs(_slope_along_change(solver, size, level)) - 1e-14 * scale * amount
+        taken, length = 0.0, 1.0
+        while True:
+            for i in range(size):
+                k = quadratic.types[i]
+                x[k] = max(x[k] + (length - taken) * solver.change[i], 0.0)
+            _move_to(objective, spot, n, solver, n_allowed, x)
+            if _slope_along_change(solver, size, level) >= least_slope or length < 1e-6:
+                break
+            taken, length = length, 0.7 * length
         iteration += 1

@@ -24,8 +24,8 @@ class Quadratic(NamedTuple):
 
 
 def empty_quadratic(n_types: int) -> Quadratic:
-    width = padded(n_types + 3)
-    return Quadratic(np.zeros(n_types, np.int64), aligned_zeros((n_types, width)), *aligned_zeros((4, width)))
+    width = padded(n_types)
+    return Quadratic(np.zeros(n_types, np.uint32), aligned_zeros((width, width)), *aligned_zeros((4, width)))
 
 
 @routine

@@ -1,4 +1,4 @@
-"""A vector of eight floats for numba kernels, with arithmetic operators that promote as NumPy's do.
+"""A vector of eight floats for numba kernels, with arithmetic in which only a float64 widens a float32.
 
 A spot has a few hundred genes. On loops that short, the set-up and remainder code of an automatically
 vectorised loop cost more than the work, so the kernels pad their arrays to whole vectors and say what they
@@ -23,7 +23,7 @@ LANES = 8
 
 # numba supplies an intrinsic's first argument itself, which type checkers cannot know.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
-_FLAGS = ("reassoc", "contract", "nsz")
+_FLAGS = ("contract", "nsz")
 
 
 def padded(length: int) -> int:
@@ -128,9 +128,17 @@ def total(_: object, values: Any) -> tuple:
         reduce = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector.element, [vector.element, vector]), name
         )
-        return builder.call(reduce, [vector.element(-0.0), arguments[0]], fastmath=_FLAGS)
+        return builder.call(reduce, [vector.element(-0.0), arguments[0]], fastmath=("reassoc", "nsz"))
 
     return values.dtype(values), generate
+
+
+def _exchange(builder: ir.IRBuilder, low: ir.Value, high: ir.Value, bit: int) -> tuple[ir.Value, ir.Value]:
+    """The lanes of two vectors whose numbers lack a bit, and those that have it."""
+    order = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
+    return tuple(
+        builder.shuffle_vector(low, high, _lanes(lane + shift for lane in order)) for shift in (0, bit)
+    )
 
 
 @intrinsic
@@ -141,26 +149,38 @@ def transpose(_: object, rows: types.Type) -> tuple:
         context: "BaseContext", builder: ir.IRBuilder, signature: "Signature", arguments: Sequence[ir.Value]
     ) -> ir.Value:
         vectors = cgutils.unpack_tuple(builder, arguments[0])
-        for bit in (1, 2, 4):  # exchange this bit of the row's number with that of the lane's
-            order = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
-            vectors = [
-                builder.shuffle_vector(
-                    vectors[row & ~bit], vectors[row | bit], _lanes(lane + (row & bit) for lane in order)
-                )
-                for row in range(LANES)
-            ]
+        for bit in (1, 2, 4):
+            for row in (row for row in range(LANES) if not row & bit):
+                vectors[row], vectors[row | bit] = _exchange(builder, vectors[row], vectors[row | bit], bit)
         return context.make_tuple(builder, rows, vectors)
 
     return rows(rows), generate
 
 
-def _define(instruction: str, *operators: Callable) -> None:
-    """Give vectors an arithmetic operator. A number on either side fills every lane."""
+@intrinsic
+def totals(_: object, rows: Any) -> tuple:
+    """The `total` of each of eight vectors, as one vector."""
+
+    def generate(
+        context: "BaseContext", builder: ir.IRBuilder, signature: "Signature", arguments: Sequence[ir.Value]
+    ) -> ir.Value:
+        vectors = cgutils.unpack_tuple(builder, arguments[0])
+        for bit in (1, 2, 4):
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [builder.fadd(*_exchange(builder, *pair, bit)) for pair in pairs]
+        return vectors[0]
+
+    return rows.dtype(rows), generate
+
+
+def _define(
+    instruction: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value], *functions: Callable
+) -> None:
+    """Give vectors a function of two arguments. A number on either side fills every lane."""
 
     @intrinsic
     def apply(_: object, left: types.Type, right: types.Type) -> tuple:
-        single = {left, right} <= {types.float32, Vector(types.float32)}
-        dtype = types.float32 if single else types.float64
+        dtype = types.float64 if {left, right} & {types.float64, Vector(types.float64)} else types.float32
 
         def generate(
             context: "BaseContext",
@@ -169,9 +189,7 @@ def _define(instruction: str, *operators: Callable) -> None:
             arguments: Sequence[ir.Value],
         ) -> ir.Value:
             sides = zip(arguments, signature.args, strict=True)
-            return getattr(builder, instruction)(
-                *(_as_vector(context, builder, *side, dtype) for side in sides), flags=_FLAGS
-            )
+            return instruction(builder, *(_as_vector(context, builder, *side, dtype) for side in sides))
 
         return Vector(dtype)(left, right), generate
 
@@ -181,11 +199,13 @@ def _define(instruction: str, *operators: Callable) -> None:
 
         return implementation if isinstance(left, Vector) or isinstance(right, Vector) else None
 
-    for python_operator in operators:
-        overload(python_operator, jit_options={"forceinline": True})(choose)
+    for function in functions:
+        overload(function, jit_options={"forceinline": True})(choose)
 
 
-_define("fadd", operator.add, operator.iadd)
-_define("fsub", operator.sub, operator.isub)
-_define("fmul", operator.mul, operator.imul)
-_define("fdiv", operator.truediv)
+_define(lambda builder, a, b: builder.fadd(a, b, flags=_FLAGS), operator.add, operator.iadd)
+_define(lambda builder, a, b: builder.fsub(a, b, flags=_FLAGS), operator.sub, operator.isub)
+_define(lambda builder, a, b: builder.fmul(a, b, flags=_FLAGS), operator.mul, operator.imul)
+_define(lambda builder, a, b: builder.fdiv(a, b, flags=_FLAGS), operator.truediv)
+_define(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), min)
+_define(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), max)

@@ -5,9 +5,8 @@ import numpy as np
 from daskdeconv.jit import kernel
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.models import Problem
-from daskdeconv.mixture.kernels.newton import Solver
 from daskdeconv.mixture.kernels.spot import Spot, gather
-from daskdeconv.mixture.kernels.start import em_factors, load_shares
+from daskdeconv.mixture.kernels.start import em_factors, weighted_depth
 
 _STEPS = 4
 
@@ -19,7 +18,6 @@ def sharpen_rows(
     prior: np.ndarray,
     effective_counts: float,
     spot: Spot,
-    solver: Solver,
     shares: np.ndarray,
 ) -> None:
     """In place, a few steps of variational Bayes under a Dirichlet `prior`, from the multinomial's fit.
@@ -27,21 +25,24 @@ def sharpen_rows(
     A spot's counts are worth at most `effective_counts`. A share that stands for under one of them fades.
     """
     indptr, indices, data = rows
+    amounts, factors = spot.amounts, np.zeros_like(spot.amounts)
     for row in range(len(shares)):
         entries, x = slice(indptr[row], indptr[row + 1]), shares[row]
         n = gather(spot, indices[entries], data[entries], problem.profiles, problem.weights)
         if n == 0:
             continue
-        worth = 1 / (1 / load_shares(spot, n) + 1 / effective_counts)
-        n_held = 0
+        depth, size = weighted_depth(spot, n), 0
+        worth = 1 / (1 / depth + 1 / effective_counts)
         for k in range(len(x)):
-            solver.allowed[n_held] = k
-            n_held += x[k] > 0
+            spot.types[size], amounts[size] = k, x[k]
+            size += x[k] > 0
         for _ in range(_STEPS):
-            for k in solver.allowed[:n_held]:
+            for i in range(size):
                 # This is exp(digamma(a)) to within 0.04.
-                a = prior[k] + worth * x[k]
-                x[k] = a - 0.5 if a > 1 else a * a / 2
-            em_factors(spot, n, solver, n_held, x)
-            for place in range(n_held):
-                x[solver.allowed[place]] *= solver.gradient[place]
+                a = prior[spot.types[i]] + worth * amounts[i]
+                amounts[i] = a - 0.5 if a > 1 else a * a / 2
+            em_factors(spot, n, depth, size, factors)
+            for i in range(size):
+                amounts[i] *= factors[i]
+        for i in range(size):
+            x[spot.types[i]] = amounts[i]

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import inline, routine
-from daskdeconv.mixture.kernels.simd import LANES, aligned_zeros, load, store, total, transpose, zero_like
+from daskdeconv.mixture.kernels.simd import LANES, aligned_zeros, load, padded, store, totals, transpose
+from daskdeconv.mixture.kernels.tiles import (
+    add_multiple,
+    add_outer,
+    add_rows,
+    load_tile,
+    next_eight,
+    zero_tile,
+)
 
 # Keeps a gene that no type in the mixture expresses from dividing by zero. It is a normal float32.
 LEAST_MEAN = 1e-30
@@ -16,7 +24,8 @@ class Spot(NamedTuple):
 
     design: np.ndarray  # (type, gene): the mean is design' x
     genes: np.ndarray
-    rough: np.ndarray  # three rows of float32, for the sums that only steer the search
+    types: np.ndarray  # a list of the types in the mixture
+    amounts: np.ndarray  # of the listed types
     counts: np.ndarray
     dispersion: np.ndarray
     mean: np.ndarray
@@ -25,30 +34,31 @@ class Spot(NamedTuple):
     scratch: np.ndarray
 
 
-def spot_with(design: np.ndarray) -> Spot:
-    width = design.shape[1]
-    genes, rough = np.zeros(width, np.uint32), aligned_zeros((3, width), np.float32)
-    return Spot(design, genes, rough, *aligned_zeros((6, width)))
+def spot_with(design: np.ndarray, precision: type = np.float64) -> Spot:
+    n_types, width = design.shape
+    listed = np.zeros(n_types, np.uint32), np.zeros(n_types + LANES, precision)
+    return Spot(design, np.zeros(width, np.uint32), *listed, *aligned_zeros((6, width), precision))
 
 
-def empty_spot(n_types: int, n_genes: int) -> Spot:
+def empty_spot(n_types: int, n_genes: int, precision: type = np.float64) -> Spot:
     # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
     width = ((n_genes + LANES) // 16 + 1 | 1) * 16
-    return spot_with(aligned_zeros((n_types, width), np.float32))
+    return spot_with(aligned_zeros((padded(n_types), width), np.float32), precision)
 
 
 @inline
-def _eight_rows(table: np.ndarray, rows: np.ndarray, first: int, column: int) -> tuple:
-    return (
-        load(table, (rows[first], column)),
-        load(table, (rows[first + 1], column)),
-        load(table, (rows[first + 2], column)),
-        load(table, (rows[first + 3], column)),
-        load(table, (rows[first + 4], column)),
-        load(table, (rows[first + 5], column)),
-        load(table, (rows[first + 6], column)),
-        load(table, (rows[first + 7], column)),
-    )
+def weigh(spot: Spot, genes: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> int:
+    """List the genes that have a weight, with their weighted counts. Returns their number."""
+    weighted, n = spot.counts, 0
+    # In one loop, each place to write to would wait for a weight to arrive from memory.
+    for entry in range(len(genes)):
+        weighted[entry] = weights[np.uint32(genes[entry])] * counts[entry]
+    for entry in range(len(genes)):
+        count = weighted[entry]
+        spot.genes[np.uint32(n)], weighted[np.uint32(n)] = genes[entry], count
+        n += count > 0
+    store(weighted, n, 0)
+    return n
 
 
 @routine
@@ -56,72 +66,69 @@ def gather(
     spot: Spot, genes: np.ndarray, counts: np.ndarray, profiles: np.ndarray, weights: np.ndarray
 ) -> int:
     """Load the weighted counts and profiles of the genes that have a weight. Returns the padded length."""
-    design, kept = spot.design, spot.genes
-    n = 0
-    for entry in range(len(genes)):
-        gene = np.uint32(genes[entry])
-        kept[np.uint32(n)], spot.counts[np.uint32(n)] = gene, weights[gene] * counts[entry]
-        n += weights[gene] > 0
-    while n % LANES:
-        kept[n], spot.counts[n] = kept[0], 0
-        n += 1
+    design, kept, n = spot.design, spot.genes, weigh(spot, genes, counts, weights)
     for position in range(0, n, LANES):
+        rows = next_eight(kept, position, n)
         for first in range(0, len(design), LANES):
-            columns = transpose(_eight_rows(profiles, kept, position, first))
+            columns = transpose(load_tile(profiles, rows, first))
             for k in range(LANES):
-                if first + k < len(design):
-                    store(design, (first + k, position), columns[k])
-    return n
+                store(design, (first + k, position), columns[k])
+    return -(-n // LANES) * LANES
 
 
 @routine
-def mix(design: np.ndarray, n: int, x: np.ndarray, mean: np.ndarray) -> None:
-    """mean = design' x."""
-    for gene in range(0, n, LANES):
-        store(mean, gene, LEAST_MEAN)
-    # Types with a share are added four at a time, which spares most loads and stores of the mean.
-    a = b = c = d = waiting = 0
-    for k in range(len(design)):
-        if x[k] != 0:
-            a, b, c, d, waiting = k, a, b, c, waiting + 1
-        if waiting == 4 or (waiting and k == len(design) - 1):
-            cast = mean.dtype.type
-            x_a, x_b = cast(x[a]), cast(x[b] * (waiting > 1))
-            x_c, x_d = cast(x[c] * (waiting > 2)), cast(x[d] * (waiting > 3))
+def mix_listed(
+    design: np.ndarray, n: int, types: np.ndarray, amounts: np.ndarray, size: int, mean: np.ndarray
+) -> None:
+    """The mean that the first `size` of `types` give in these amounts."""
+    store(amounts, size, 0)
+    for first in range(0, max(size, 1), LANES):
+        rows, factors = next_eight(types, first, max(size, 1)), next_eight(amounts, first, first + LANES)
+        if first:
             for gene in range(0, n, LANES):
-                first = load(mean, gene) + x_a * load(design, (a, gene)) + x_b * load(design, (b, gene))
-                store(mean, gene, first + x_c * load(design, (c, gene)) + x_d * load(design, (d, gene)))
-            waiting = 0
+                store(mean, gene, add_rows(load(mean, gene), load_tile(design, rows, gene), factors))
+        else:
+            least = mean.dtype.type(LEAST_MEAN)
+            for gene in range(0, n, LANES):
+                store(mean, gene, add_rows(least, load_tile(design, rows, gene), factors))
+
+
+@inline
+def mix(spot: Spot, n: int, x: np.ndarray, mean: np.ndarray) -> None:
+    """mean = design' x."""
+    size = 0
+    for k in range(len(x)):
+        spot.types[np.uint32(size)], spot.amounts[np.uint32(size)] = k, x[k]
+        size += x[k] != 0
+    mix_listed(spot.design, n, spot.types, spot.amounts, size, mean)
 
 
 @routine
 def project(
-    design: np.ndarray, n: int, values: np.ndarray, types: np.ndarray, n_types: int, out: np.ndarray
+    design: np.ndarray, n: int, values: np.ndarray, types: np.ndarray, size: int, out: np.ndarray
 ) -> None:
-    """out[i] = design[types[i]] . values. Four types at a time share a load, so `out` needs three spare."""
-    last = n_types - 1
-    for i in range(0, n_types, 4):
-        a, b, c, d = types[i], types[min(i + 1, last)], types[min(i + 2, last)], types[min(i + 3, last)]
-        sum_a = sum_b = sum_c = sum_d = zero_like(values)
+    """out[i] = design[types[i]] . values, to the end of the vector that holds the last of `size` types."""
+    for first in range(0, size, LANES):
+        rows, sums = next_eight(types, first, size), zero_tile(values)
         for gene in range(0, n, LANES):
-            value = load(values, gene)
-            sum_a += value * load(design, (a, gene))
-            sum_b += value * load(design, (b, gene))
-            sum_c += value * load(design, (c, gene))
-            sum_d += value * load(design, (d, gene))
-        out[i], out[i + 1], out[i + 2], out[i + 3] = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
+            sums = add_multiple(sums, load_tile(design, rows, gene), load(values, gene))
+        store(out, first, totals(sums))
 
 
 @routine
-def information(
-    spot: Spot, n: int, types: np.ndarray, n_types: int, scratch: np.ndarray, out: np.ndarray
-) -> None:
-    """Minus the objective's Hessian in the given types, in the precision of `scratch`."""
-    for i in range(n_types):
-        k = types[i]
-        for gene in range(0, n, LANES):
-            store(scratch, gene, load(spot.curvature, gene) * load(spot.design, (k, gene)))
-        project(spot.design, n, scratch, types, i + 1, out[i])
-    for i in range(n_types):
-        for j in range(i):
-            out[j, i] = out[i, j]
+def information(spot: Spot, n: int, types: np.ndarray, size: int, out: np.ndarray) -> None:
+    """Minus the objective's Hessian in the given types. It is summed two rows by four columns at a time."""
+    design, curvature, block = spot.design, spot.curvature, spot.scratch
+    for i in range(0, size, 2):
+        rows = next_eight(types, i, size)
+        for j in range(0, i + 2, 4):
+            columns, sums = next_eight(types, j, size), zero_tile(curvature)
+            for gene in range(0, n, LANES):
+                left, right = load_tile(design, rows, gene), load_tile(design, columns, gene)
+                sums = add_outer(
+                    sums, load(curvature, gene) * left[0], load(curvature, gene) * left[1], right
+                )
+            store(block, 0, totals(sums))
+            for place in range(LANES):
+                row, column = np.uint32(i + place // 4), np.uint32(j + place % 4)
+                out[row, column] = out[column, row] = block[place]

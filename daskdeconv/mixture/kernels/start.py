@@ -1,104 +1,93 @@
-"""A start for Newton's method that already has about the right types. It is found in single precision."""
+"""A start for Newton's method that already has about the right types."""
 
 import numpy as np
 
-from daskdeconv.jit import routine
-from daskdeconv.mixture.kernels.newton import Solver
-from daskdeconv.mixture.kernels.simd import LANES, load, store
-from daskdeconv.mixture.kernels.spot import Spot, mix, project
+from daskdeconv.jit import inline, routine
+from daskdeconv.mixture.kernels.simd import LANES, load, store, total, zero_like
+from daskdeconv.mixture.kernels.spot import Spot, mix_listed, project
 
 # Each EM step's factors are squared this often. Short steps damp what the long ones overshoot.
-_SQUARINGS = (1, 2, 1, 3, 1)
+_SQUARINGS = (1, 2, 1, 3, 1, 0)
 _LARGEST_FACTOR = 30.0
+_LEAST_SHARE, _HOLDING = 0.03, 0.97  # a type is dropped if its share and its last factor are below these
 _MOST_TYPES = 24  # Newton's steps are cubic in the types, and they add any that are missing
 
 
-@routine
-def load_shares(spot: Spot, n: int) -> float:
-    """Give `em_factors` the spot's counts as shares of their total, and return that."""
-    depth = 0.0
-    for gene in range(n):
-        depth += spot.counts[gene]
+@inline
+def weighted_depth(spot: Spot, n: int) -> float:
+    depth = zero_like(spot.counts)
     for gene in range(0, n, LANES):
-        store(spot.rough, (0, gene), load(spot.counts, gene) * (1 / depth))
-    return depth
+        depth += load(spot.counts, gene)
+    return total(depth)
 
 
-@routine
-def em_factors(spot: Spot, n: int, solver: Solver, n_allowed: int, x: np.ndarray) -> None:
-    """Leave in the gradient what one step of EM would multiply each allowed type's share by."""
-    observed, mean, ratio = spot.rough[0], spot.rough[1], spot.rough[2]
-    mix(spot.design, n, x, mean)
+@inline
+def em_factors(spot: Spot, n: int, depth: float, size: int, factors: np.ndarray) -> None:
+    """What one step of EM would multiply the amount of each listed type by."""
+    mix_listed(spot.design, n, spot.types, spot.amounts, size, spot.mean)
+    part = spot.counts.dtype.type(1 / depth)
     for gene in range(0, n, LANES):
-        store(ratio, gene, load(observed, gene) / load(mean, gene))
-    project(spot.design, n, ratio, solver.allowed, n_allowed, solver.gradient)
+        store(spot.slope, gene, part * load(spot.counts, gene) / load(spot.mean, gene))
+    project(spot.design, n, spot.slope, spot.types, size, factors)
+
+
+@inline
+def _drop_fading(spot: Spot, size: int, least: float, factors: np.ndarray, holding: float) -> int:
+    """Keep the listed types whose amount is over `least` or whose factor is over `holding`."""
+    types, amounts, kept = spot.types, spot.amounts, 0
+    for i in range(size):
+        stays = (amounts[i] > least) | (factors[i] > holding)
+        types[np.uint32(kept)], amounts[np.uint32(kept)] = types[i], amounts[i]
+        kept += stays
+    return kept
+
+
+@inline
+def _revive_sources(spot: Spot, n: int, before: np.ndarray, depth: float, x: np.ndarray) -> None:
+    """Where the mean has lost nearly all that it had `before`, give the counts to their likeliest type."""
+    part, lowest = before.dtype.type(0.01), zero_like(before)
+    for gene in range(0, n, LANES):
+        lowest = min(lowest, load(spot.mean, gene) - part * load(before, gene))
+    for gene in range(n if total(lowest) < 0 else 0):
+        if spot.mean[gene] < part * before[gene]:
+            best = 0
+            for k in range(len(x)):
+                if spot.design[k, gene] > spot.design[best, gene]:
+                    best = k
+            x[best] += spot.counts[gene] / depth
 
 
 @routine
-def _sum(values: np.ndarray) -> float:
-    amount = 0.0
-    for k in range(len(values)):
-        amount += values[k]
-    return amount
-
-
-@routine
-def _keep_largest(values: np.ndarray) -> None:
-    """Set the smaller values to 0, until few are left."""
-    least, largest = 0.1 / len(values), 0.0
-    for k in range(len(values)):
-        largest = max(largest, values[k])
-    while True:
-        n_left = 0
-        for k in range(len(values)):
-            n_left += values[k] > 0
-        if n_left <= _MOST_TYPES or least >= largest:
-            return
-        for k in range(len(values)):
-            values[k] *= values[k] > least
-        least *= 1.3
-
-
-@routine
-def _main_source(spot: Spot, gene: int, x: np.ndarray) -> int:
-    best = 0
-    for k in range(len(x)):
-        if x[k] * spot.design[k, gene] > x[best] * spot.design[best, gene]:
-            best = k
-    return best
-
-
-@routine
-def warm_up(spot: Spot, n: int, solver: Solver, x: np.ndarray) -> None:
-    """Set x by a few lengthened steps of the multinomial's EM, then drop the fading types."""
-    n_types, factors = len(x), solver.gradient
-    load_shares(spot, n)
-    for k in range(n_types):
-        x[k] = 1 / n_types
+def warm_up(spot: Spot, n: int, factors: np.ndarray, x: np.ndarray) -> None:
+    """Set x, which is zero, by a few lengthened steps of the multinomial's EM, then drop the fading types."""
+    size, amounts, cast = len(x), spot.amounts, spot.amounts.dtype.type
+    depth = weighted_depth(spot, n)
+    for k in range(size):
+        spot.types[k], amounts[k] = k, 1 / size
     for squarings in _SQUARINGS:
-        em_factors(spot, n, solver, n_types, x)
-        for _ in range(squarings):
-            for k in range(n_types):
-                factors[k] *= factors[k]
-        for k in range(n_types):
-            x[k] *= min(max(factors[k], 1 / _LARGEST_FACTOR), _LARGEST_FACTOR)
-        amount = _sum(x)
-        for k in range(n_types):
-            x[k] /= amount
+        em_factors(spot, n, depth, size, factors)
+        amount = zero_like(amounts)
+        for i in range(0, size, LANES):
+            factor = load(factors, i)
+            for _ in range(squarings):
+                factor *= factor
+            grown = load(amounts, i) * min(max(factor, cast(1 / _LARGEST_FACTOR)), cast(_LARGEST_FACTOR))
+            store(amounts, i, grown)
+            amount += grown
+        for i in range(0, size, LANES):
+            store(amounts, i, load(amounts, i) / total(amount))
 
-    em_factors(spot, n, solver, n_types, x)
-    kept = solver.trial
-    for k in range(n_types):
-        x[k] *= factors[k]  # a true step, which makes every count possible
-        kept[k] = x[k] if x[k] > 0.02 or factors[k] > 0.97 else 0.0
-    _keep_largest(kept)
-    mix(spot.design, n, kept, spot.rough[2])
-    amount = _sum(kept)
-    for gene in range(n):
-        if spot.rough[2, gene] < 0.01 * amount * spot.rough[1, gene]:  # only dropped types explain this count
-            source = _main_source(spot, gene, x)
-            kept[source] = x[source]
-            mix(spot.design, n, kept, spot.rough[2])
-    amount = _sum(kept)
-    for k in range(n_types):
-        x[k] = kept[k] / amount
+    size, least = _drop_fading(spot, size, _LEAST_SHARE, factors, _HOLDING), 0.1 / len(x)
+    while size > _MOST_TYPES and least < 0.5 / size:
+        size, least = _drop_fading(spot, size, least, factors, np.inf), 1.3 * least
+    for i in range(size):
+        x[spot.types[i]] = amounts[i]
+    for gene in range(0, n, LANES):
+        store(spot.scratch, gene, load(spot.mean, gene))
+    mix_listed(spot.design, n, spot.types, amounts, size, spot.mean)
+    _revive_sources(spot, n, spot.scratch, depth, x)
+    amount = 0.0
+    for k in range(len(x)):
+        amount += x[k]
+    for k in range(len(x)):
+        x[k] /= amount

@@ -4,9 +4,12 @@ import numpy as np
 
 from daskdeconv.jit import fast_log, inline, kernel
 from daskdeconv.mixture.kernels.fit import Rows
-from daskdeconv.mixture.kernels.simd import LANES, load, store, total, zero_like
+from daskdeconv.mixture.kernels.simd import LANES, load, store, total, totals
 from daskdeconv.mixture.kernels.special import log_rising
 from daskdeconv.mixture.kernels.spot import LEAST_MEAN
+from daskdeconv.mixture.kernels.tiles import add_multiple, load_tile, next_eight, zero_tile
+
+_BATCH = 64  # genes, whose rows stay in the nearest cache
 
 
 @kernel
@@ -44,6 +47,16 @@ def weighted_totals(rows: Rows, weights: np.ndarray, out: np.ndarray) -> None:
         out[row] = amount
 
 
+@kernel
+def row_totals(rows: Rows, out: np.ndarray) -> None:
+    indptr, _, data = rows
+    for row in range(len(out)):
+        amount = 0.0
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            amount += data[entry]
+        out[row] = amount
+
+
 @inline
 def held_vectors(shares: np.ndarray, row: int, starts: np.ndarray) -> np.ndarray:
     """Where the vectors of a row's shares begin that are not all zero. A spot has few of many types."""
@@ -55,40 +68,44 @@ def held_vectors(shares: np.ndarray, row: int, starts: np.ndarray) -> np.ndarray
 
 
 @inline
-def mixed_share(
-    profiles: np.ndarray, gene: int | np.integer, shares: np.ndarray, row: int, held: np.ndarray
-) -> float:
-    """profiles[gene] . shares[row]; both are padded to whole vectors of types."""
-    mixed = zero_like(shares)
+def mix_eight(profiles: np.ndarray, genes: tuple, shares: np.ndarray, row: int, held: np.ndarray) -> float:
+    """profiles[gene] . shares[row] for eight genes. Both are padded to whole vectors of types."""
+    sums = zero_tile(shares)
     for place in range(len(held)):
-        mixed += load(profiles, (gene, held[place])) * load(shares, (row, held[place]))
-    return total(mixed) + LEAST_MEAN
+        sums = add_multiple(sums, load_tile(profiles, genes, held[place]), load(shares, (row, held[place])))
+    return totals(sums) + np.float32(LEAST_MEAN)
 
 
 @kernel
 def allocate(rows: Rows, profiles: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
     """The E step: `out` times `profiles` is each gene's counts, divided among the types that explain them."""
     indptr, indices, data = rows
-    starts = np.empty(shares.shape[1], np.uint32)
+    starts, ratios = np.empty(shares.shape[1], np.uint32), np.empty(_BATCH, np.float32)
     for row in range(len(shares)):
         held = held_vectors(shares, row, starts)
-        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            gene = indices[entry]
-            ratio = np.float32(data[entry] / mixed_share(profiles, gene, shares, row, held))
-            for place in range(len(held)):
-                k = held[place]
-                store(out, (gene, k), load(out, (gene, k)) + ratio * load(shares, (row, k)))
+        for first in range(indptr[row], indptr[row + 1], _BATCH):
+            n = min(indptr[row + 1] - first, _BATCH)
+            for place in range(0, n, LANES):
+                genes = next_eight(indices, first + place, first + n)
+                store(ratios, place, 1 / mix_eight(profiles, genes, shares, row, held))
+            for k in held:
+                own = load(shares, (row, k))
+                for place in range(n):
+                    entry = np.uint64(first + place)
+                    cell, ratio = (np.uint32(indices[entry]), k), ratios[place] * data[entry]
+                    store(out, cell, load(out, cell) + ratio * own)
 
 
 @kernel
 def mixed_shares(rows: Rows, profiles: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
-    """The fitted share of the gene of each stored count."""
+    """The fitted share of the gene of each stored count. `out` needs a vector to spare."""
     indptr, indices, _ = rows
     starts = np.empty(shares.shape[1], np.uint32)
     for row in range(len(shares)):
         held = held_vectors(shares, row, starts)
-        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            out[entry] = mixed_share(profiles, indices[entry], shares, row, held)
+        for entry in range(indptr[row], indptr[row + 1], LANES):
+            genes = next_eight(indices, entry, indptr[row + 1])
+            store(out, entry, mix_eight(profiles, genes, shares, row, held))
 
 
 @kernel

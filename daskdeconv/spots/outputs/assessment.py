@@ -51,7 +51,9 @@ def assess(
     """Likelihoods and residuals of the spots in the mask `chosen`, which `fitter` gave these shares."""
     profiles, proportions, numbers = slide.shown.profiles, fitter.proportions(shares), np.flatnonzero(chosen)
     expectation = Expectation(
-        row_tools.pad_types(profiles, np.float32), slide.fitted, slide.calibration.dispersion
+        row_tools.pad_types(profiles, np.float32),
+        slide.fitted.astype(np.float32),
+        slide.calibration.dispersion,
     )
     out = Assessment(np.full(len(shares), np.nan), np.full(len(shares), np.nan), np.zeros(len(profiles)))
     assess_rows(
@@ -65,7 +67,6 @@ def assess(
         fitter.empty_spot(rows),
         out,
     )
-    if fitter.design is not None and fitter.dispersion is not None:
-        mean = np.zeros(fitter.design.shape[1])
-        add_zero_terms(numbers, fitter.design, shares, fitter.dispersion, mean, out.log_likelihood)
+    if fitter.dispersion is not None:
+        add_zero_terms(numbers, shares, len(fitter.dispersion), fitter.dense_spot(), out.log_likelihood)
     return out
