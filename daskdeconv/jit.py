@@ -54,9 +54,9 @@ class _KernelCache(caching.FunctionCache):
         )
 
 
-def kernel(function: Function, **options: bool) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher: Any = numba.njit(**_OPTIONS | options)(function)
+    dispatcher: Any = numba.njit(**options, **_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         # Where no folder can be written, numba refuses to make a cache, and each run compiles anew.
         try:

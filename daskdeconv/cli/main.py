@@ -47,7 +47,8 @@ def main() -> None:
     # Blocks are the unit of parallel work. Set before NumPy loads, this also spares starting BLAS's threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a great many objects that live for ever, and looking among them for cycles is slow.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     # A queue's time limit should stop workers and remove temporary files, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])

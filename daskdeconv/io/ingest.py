@@ -20,8 +20,9 @@ from daskdeconv.io.regroup import Scratch
 from daskdeconv.io.settings import IngestSettings
 from daskdeconv.io.source import Input
 from daskdeconv.paths import PathLike, Place, locate, public_name
-from daskdeconv.store.arrays import create_array, create_group, seal
+from daskdeconv.store.arrays import create_array, create_group
 from daskdeconv.store.staging import staged_store, stamp
+from daskdeconv.store.writing import seal
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def run(source: object, settings: IngestSettings, *, out: PathLike) -> dict[str,
 
 
 def _convert(source: object, settings: IngestSettings, place: Place) -> dict[str, Any]:
-    root = create_group(place, {})
+    root = create_group(place)
     # The disk that has room for the output is likelier than TMPDIR to have room for a copy.
     beside = Path(place.path).parent if place.local else None
     if settings.bulk or _holds_samples(source, settings):
@@ -74,7 +75,7 @@ def _convert(source: object, settings: IngestSettings, place: Place) -> dict[str
     else:
         with open_counts(source, settings, scratch_in=beside) as counts:
             summary, notes = _write_counts(root, counts), counts.notes
-    seal(root, {**stamp("counts", COUNTS_FORMAT), "source": public_name(source), "notes": notes})
+    seal(place, {**stamp("counts", COUNTS_FORMAT), "source": public_name(source), "notes": notes})
     return {**summary, "notes": notes}
 
 

@@ -1,13 +1,10 @@
 """Zarr as daskdeconv uses it: checksummed chunks, all of them stored, and reads that never invent zeros."""
 
-import warnings
 from collections.abc import Sequence
-from types import EllipsisType
-from typing import Final, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import zarr
-from numcodecs import Blosc, VLenUTF8
 from numpy.typing import DTypeLike
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
@@ -16,12 +13,9 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.paths import PathLike, Place, locate, redact
-from daskdeconv.store.formats import Metadata, checksum, checksum_holds, members, read_root
+from daskdeconv.store.formats import Metadata, Selection, checksum_holds, members, read_root
+from daskdeconv.store.writing import COMPRESSOR, LEVEL, start_group
 
-Selection: TypeAlias = slice | np.ndarray | EllipsisType | tuple[slice | np.ndarray, ...]
-
-_COMPRESSOR: Final = "lz4"
-_LEVEL = 5
 _METADATA_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 
@@ -146,10 +140,10 @@ def read(array: zarr.Array, selection: Selection = Ellipsis) -> np.ndarray:
     return values.astype(object) if values.dtype.kind in "TU" else values
 
 
-def create_group(place: Place, attrs: Metadata) -> zarr.Group:
-    """Start a Zarr group at `place`, or take up the one that is there, with these attributes alone."""
-    (place / "zarr.json").remove()
-    return zarr.create_group(_store(place, read_only=False), zarr_format=3, attributes=dict(attrs))
+def create_group(place: Place) -> zarr.Group:
+    """An empty group, for a store whose arrays are nested or grow as they are written."""
+    start_group(place, {})
+    return zarr.open_group(_store(place, read_only=False), mode="r+", zarr_format=3)
 
 
 def create_array(
@@ -169,37 +163,10 @@ def create_array(
         shape=tuple(shape),
         chunks=tuple(max(1, size) for size in chunks),
         dtype=str if labels else dtype,
-        compressors=[BloscCodec(cname=_COMPRESSOR, clevel=_LEVEL, shuffle="shuffle"), Crc32cCodec()],
-        # Other readers see the fill value where a chunk is lost, and NaN cannot pass for an estimate.
+        compressors=[BloscCodec(cname=COMPRESSOR, clevel=LEVEL, shuffle="shuffle"), Crc32cCodec()],
         fill_value=np.nan if not labels and np.dtype(dtype).kind == "f" else None,
         dimension_names=dims,
         attributes=dict(attrs or {}),
         config={"write_empty_chunks": True},
         overwrite=True,
     )
-
-
-def write_chunk(array: Place, values: np.ndarray, axis: int, number: int, chunk_rows: int) -> None:
-    """Store chunk `number` of an array from `create_array` that is cut along one axis alone.
-
-    Through zarr, each chunk holds the GIL for over a millisecond, which is a tenth of a large run.
-    """
-    labels = values.dtype == object
-    if missing := chunk_rows - values.shape[axis]:
-        shape = (*values.shape[:axis], missing, *values.shape[axis + 1 :])
-        values = np.concatenate([values, np.full(shape, "" if labels else 0, values.dtype)], axis)
-    values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-    content = Blosc(_COMPRESSOR, _LEVEL, Blosc.SHUFFLE).encode(
-        VLenUTF8().encode(values) if labels else values
-    )
-    key = "/".join(str(number if dim == axis else 0) for dim in range(values.ndim))
-    (array / f"c/{key}").write(content + checksum(content))
-
-
-def seal(group: zarr.Group, attrs: Metadata) -> None:
-    """Add the root's last attributes, and gather the metadata there so that one read opens the store."""
-    # The list tells our own arrays from any that a user adds, which must never be deleted.
-    group.update_attributes({**attrs, "members": sorted(name for name, _ in group.members(max_depth=None))})
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(group.store, zarr_format=3)

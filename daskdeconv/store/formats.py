@@ -4,9 +4,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 import google_crc32c
+import numpy as np
 
 from daskdeconv.errors import InputError
 from daskdeconv.paths import Place
@@ -14,6 +16,7 @@ from daskdeconv.version import __version__
 
 Metadata: TypeAlias = Mapping[str, Any]
 """Zarr's metadata or attributes, as JSON."""
+Selection: TypeAlias = slice | np.ndarray | EllipsisType | tuple[slice | np.ndarray, ...]
 
 
 def stamp(kind: str, format_version: int) -> dict[str, Any]:

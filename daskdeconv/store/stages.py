@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import zarr
 
 from daskdeconv.engine.graphs import Totals, add_totals
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.paths import Place
-from daskdeconv.store import arrays, checkpoints
+from daskdeconv.store import checkpoints, writing
 from daskdeconv.store.variables import BlockOutput, Variable
+
+if TYPE_CHECKING:
+    import zarr
 
 
 class StoreReader:
@@ -21,6 +24,10 @@ class StoreReader:
         self._arrays: dict[str, zarr.Array] = {}
 
     def read(self, name: str, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        import zarr
+
+        from daskdeconv.store import arrays
+
         if name not in self._arrays:
             self._arrays[name] = zarr.open_array(
                 arrays.reading_store(self._store), path=name, mode="r", zarr_format=3
@@ -61,9 +68,8 @@ class BlockWriter:
             parts = [variable.cast(output.values[variable.name]) for output in outputs]
             axis = variable.dims.index(self.along)
             values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
-            if values.size:
-                number = rows.start // self.chunk_rows
-                arrays.write_chunk(self.store / variable.name, values, axis, number, self.chunk_rows)
+            number = rows.start // self.chunk_rows
+            writing.write_rows(self.store / variable.name, values, axis, number, self.chunk_rows)
         totals = add_totals(*(output.totals for output in outputs))
         checkpoints.save(self.markers / str(rows.start), totals)
         return totals

@@ -1,6 +1,7 @@
 """A result in Zarr: written block by block, resumable, and moved into place when whole."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from itertools import compress
@@ -9,13 +10,12 @@ from urllib.parse import quote
 
 import numpy as np
 import xxhash
-import zarr
 
 from daskdeconv.engine.executor import Executor
 from daskdeconv.engine.graphs import Totals, share, split, task
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.paths import PathLike, Place, locate
-from daskdeconv.store import arrays, checkpoints
+from daskdeconv.store import checkpoints, writing
 from daskdeconv.store.blocks import Blocks
 from daskdeconv.store.formats import check_format, find_damage, read_root
 from daskdeconv.store.result import Result
@@ -50,6 +50,8 @@ def open_dataset(path: PathLike) -> "xarray.Dataset":
     (100, 3)
     """
     import xarray
+
+    from daskdeconv.store import arrays
 
     place = locate(path)
     if not (place / "zarr.json").exists() and place.beside(".partial").exists():
@@ -90,7 +92,7 @@ class StoredResult(Result):
         self._run = workspace.run(self.attrs["identity"])
         self._store = self._run / "store"
         self.resumed = read_root(self._store) is not None
-        self._group = arrays.create_group(self._store, self.attrs)
+        writing.start_group(self._store, self.attrs)
         self.paths.append(self._store / "zarr.json")
         self.scratch = self._run / "scratch"
         if self.resumed:
@@ -112,20 +114,15 @@ class StoredResult(Result):
     def dataset(self) -> "xarray.Dataset":
         return open_dataset(self._out)
 
-    def _create(self, variable: Variable, shape: Sequence[int], chunks: Sequence[int]) -> zarr.Array:
-        return arrays.create_array(
-            self._group, variable.name, shape, chunks, variable.dtype, variable.dims, variable.attrs
-        )
-
     def _write(self, variable: Variable, values: np.ndarray) -> None:
-        self._create(variable, values.shape, values.shape)[...] = values
+        writing.start_array(self._store, variable, values.shape, values.shape)
+        writing.write_chunk(self._store / variable.name, values, [0] * values.ndim)
 
     def _holds(self, variable: Variable) -> bool:
         try:
-            zarr.open_array(self._group.store, path=variable.name, mode="r+", zarr_format=3)
-        except (FileNotFoundError, ValueError):
+            return bool(json.loads((self._store / variable.name / "zarr.json").read() or ""))
+        except ValueError:
             return False
-        return True
 
     def _fill(self, blocks: Blocks, executor: Executor, stage: str | None) -> Totals:
         self._stages += 1
@@ -139,7 +136,9 @@ class StoredResult(Result):
         chunk_rows = int(plan["block_rows"]) if plan else blocks.block_rows
         for variable in blocks.variables:
             if not (plan and self._holds(variable)):
-                self._create(variable, blocks.shape(variable), blocks.shape(variable, chunk_rows))
+                writing.start_array(
+                    self._store, variable, blocks.shape(variable), blocks.shape(variable, chunk_rows)
+                )
         markers_found = set(markers.children()) if plan else set()
         checkpoints.save(markers / "plan", {"block_rows": chunk_rows})
 
@@ -165,7 +164,7 @@ class StoredResult(Result):
             if name.endswith(".partial"):  # a write that was cut off
                 (self._store / name).remove()
         coordinates = {"coordinates": " ".join(self._coordinates)} if self._coordinates else {}
-        arrays.seal(self._group, {**attrs, **coordinates})
+        writing.seal(self._store, {**attrs, **coordinates})
         if damage := find_damage(self._store, read_root(self._store) or {}, read_chunks=False):
             raise RunError(f"{self._store}: {damage}; run the same command again")
         self._workspace.publish(self._store, attrs["kind"])

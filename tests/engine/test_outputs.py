@@ -7,15 +7,15 @@ import zarr
 
 from daskdeconv.errors import InputError, RunError
 from daskdeconv.paths import locate, public_name
-from daskdeconv.store import arrays, locks
+from daskdeconv.store import arrays, locks, writing
 from daskdeconv.store.staging import staged_file, staged_store, stamp
 
 
 def write_counts(out, value=0, overwrite=False):
     with staged_store(out, overwrite) as place:
-        group = arrays.create_group(place, {})
+        group = arrays.create_group(place)
         arrays.create_array(group, "X/data", (10,), (4,), "int32")[:] = value
-        arrays.seal(group, stamp("counts", 1))
+        writing.seal(place, stamp("counts", 1))
 
 
 def snapshot(folder):

@@ -13,7 +13,7 @@ from daskdeconv.data.limits import MAX_CHUNK_BYTES, check_limit
 from daskdeconv.data.names import cell_text
 from daskdeconv.errors import InputError
 from daskdeconv.paths import Place
-from daskdeconv.store.arrays import Selection
+from daskdeconv.store.formats import Selection
 
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 

@@ -14,8 +14,8 @@ from numcodecs import blosc
 from daskdeconv.data.limits import MAX_CHUNK_BYTES, check_limit
 from daskdeconv.errors import InputError
 from daskdeconv.paths import Place
-from daskdeconv.store.arrays import Selection, open_group, read
-from daskdeconv.store.formats import check_format
+from daskdeconv.store.arrays import open_group, read
+from daskdeconv.store.formats import Selection, check_format
 
 COUNTS_FORMAT = 1
 

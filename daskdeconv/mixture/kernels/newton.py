@@ -27,7 +27,8 @@ class Solver(NamedTuple):
 
 
 def empty_solver(n_types: int, precision: type = np.float64) -> Solver:
-    allowed, gradient = np.arange(n_types, dtype=np.uint32), np.zeros(padded(n_types), precision)
+    allowed = np.arange(n_types, dtype=np.uint32)
+    gradient: np.ndarray = np.zeros(padded(n_types), precision)
     return Solver(allowed, gradient, allowed.copy(), np.zeros(n_types), empty_quadratic(n_types))
 
 

@@ -20,7 +20,6 @@ from daskdeconv.spots.calibration import model
 from daskdeconv.spots.calibration.model import Calibration
 from daskdeconv.spots.reference import signature
 from daskdeconv.spots.reference.signature import Signature
-from daskdeconv.store import arrays
 from daskdeconv.store.formats import check_format, read_root
 from daskdeconv.store.stored import FORMAT_VERSION
 
@@ -69,6 +68,8 @@ def open_saved(source: object) -> Saved | None:
     name, attrs = public_name(source), root["attributes"]
     check_format(attrs, name, FORMAT_VERSION)
     if is_path(source):
+        from daskdeconv.store import arrays
+
         values = {key: arrays.read(array) for key, array in arrays.open_group(source).arrays()}
     else:
         values = _declared_values(cast("xarray.Dataset", source), kind, name)
