@@ -19,7 +19,9 @@ def _pointers(lengths: np.ndarray) -> np.ndarray:
 
 
 def take(rows: Rows, chosen: np.ndarray) -> Rows:
-    """A copy of the rows where the mask `chosen` is set."""
+    """The rows where the mask `chosen` is set."""
+    if chosen.all():
+        return rows
     indptr, indices, data = rows
     pointers = _pointers(np.diff(indptr)[chosen])
     taken = pointers, np.empty_like(indices, shape=pointers[-1]), np.empty_like(data, shape=pointers[-1])
@@ -28,6 +30,8 @@ def take(rows: Rows, chosen: np.ndarray) -> Rows:
 
 
 def stack(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
     indptrs, indices, data = zip(*parts, strict=True)
     lengths = np.concatenate([np.diff(indptr) for indptr in indptrs])
     return _pointers(lengths), np.concatenate(indices), np.concatenate(data)
@@ -74,7 +78,7 @@ def gene_totals(rows: Rows, n_genes: int) -> np.ndarray:
 
 def grouped_totals(rows: Rows, groups: np.ndarray) -> np.ndarray:
     """(row, group): counts summed over each group of genes. Genes of group -1 are left out."""
-    out = np.zeros((n_rows(rows), groups.max() + 1))
+    out = np.zeros((n_rows(rows), groups.max() + 1), np.float32)
     sums.grouped_totals(rows, groups.astype(np.int32), out)
     return out
 
@@ -110,7 +114,7 @@ def pad_types(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 
 def mixed_shares(rows: Rows, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """(shares @ profiles') at each stored count."""
-    out = np.empty(len(rows[1]) + LANES)
+    out = np.empty(len(rows[1]) + LANES, np.float32)
     sums.mixed_shares(rows, pad_types(profiles, np.float32), pad_types(shares, np.float32), out)
     return out[:-LANES]
 
@@ -150,8 +154,8 @@ def over_genes(weights: np.ndarray, profiles: np.ndarray) -> np.ndarray:
 
 
 def over_types(profiles: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """profiles @ amounts, likewise."""
-    return np.einsum("gk,k->g", profiles, amounts, dtype=np.float64)
+    """profiles @ amounts, summed in the profiles' own precision."""
+    return (profiles @ amounts.astype(np.result_type(profiles, np.float32))).astype(np.float64)
 
 
 def largest(scores: np.ndarray, most: int) -> np.ndarray:
@@ -163,5 +167,6 @@ def largest(scores: np.ndarray, most: int) -> np.ndarray:
 
 def standardised(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Residuals over the spread of real cells' counts, clipped so that no one count makes a cluster."""
-    counts, expected = counts.astype(np.float32), expected.astype(np.float32)
-    return np.clip((counts - expected) / np.sqrt(expected * (1 + 0.3 * expected) + 0.3), -4, 4)
+    residuals = np.empty(counts.shape, np.float32)
+    sums.standardise(counts.ravel(), expected.astype(np.float32, copy=False).ravel(), residuals.ravel())
+    return residuals

@@ -83,6 +83,12 @@ class Hdf5Array:
         dataset = self.tree.file[self.key]
         if not all(map(h5py.h5z.filter_avail, _filters(dataset))):
             import hdf5plugin  # noqa: F401 (it registers Zstandard, Blosc and others with HDF5)
+        if dataset.chunks and dataset.ndim == 1 and not _filters(dataset):
+            # With its cache, HDF5 would read whole chunks and then copy from them.
+            del dataset
+            access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+            access.set_chunk_cache(1, 0, 1.0)
+            return h5py.Dataset(h5py.h5d.open(self.tree.file.id, self.key.encode(), access), readonly=True)
         return dataset
 
     @cached_property

@@ -138,10 +138,23 @@ def largest_counts(rows: Rows, out: np.ndarray) -> None:
 
 
 @kernel
-def weighted_log_sum(weights: np.ndarray, values: np.ndarray) -> float:
-    result = 0.0
-    for i in range(len(values)):
-        result += weights[i] * fast_log(values[i])
+def standardise(counts: np.ndarray, expected: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        spread = np.sqrt(expected[i] * (1 + 0.3 * expected[i]) + 0.3)
+        out[i] = min(max((counts[i] - expected[i]) / spread, -4.0), 4.0)
+
+
+@kernel
+def weighted_log_sum(rows: Rows, weights: np.ndarray, values: np.ndarray) -> float:
+    """The sum over stored counts of each times its gene's weight and the logarithm of its value."""
+    _, indices, data = rows
+    result, weighted = 0.0, np.empty(_BATCH)
+    for first in range(0, len(data), _BATCH):
+        genes, counts, own = indices[first:], data[first:], values[first : first + _BATCH]
+        for place in range(len(own)):
+            weighted[place] = weights[np.uint32(genes[place])] * counts[place]
+        for place in range(len(own)):
+            result += weighted[place] * fast_log(np.float64(own[place]))
     return result
 
 

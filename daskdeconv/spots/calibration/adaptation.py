@@ -101,7 +101,7 @@ def _log_likelihood(halves: Sequence[Fit], belief: Belief) -> float:
     weights, shown = belief.weights, belief.ambient.blend(belief.posterior(other.counts))
     shares = normalise(fit.proportions * (weights @ belief.ambient.blend(fit.profiles)), axis=1)
     means = row_tools.mixed_shares(fit.rows, shown, shares / (weights @ shown))
-    return weighted_log_sum(weights[fit.rows[1]] * fit.rows[2], means)
+    return weighted_log_sum(fit.rows, weights, means)
 
 
 def _excess_variance(fit: Fit, ambient: Ambient) -> np.ndarray:

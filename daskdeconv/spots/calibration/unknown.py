@@ -31,7 +31,7 @@ def _group_size(rows: Rows) -> int:
 
 def _principal_scores(residuals: np.ndarray) -> np.ndarray:
     """Each spot's place along the leading principal components, by a few steps of subspace iteration."""
-    residuals = residuals - residuals.mean(0)
+    residuals -= residuals.mean(0)
     basis = np.random.default_rng(0).standard_normal((len(residuals), 2 * _DIMENSIONS), np.float32)
     for _ in range(3):
         basis = np.linalg.qr(residuals @ (residuals.T @ basis))[0]
@@ -64,13 +64,15 @@ def _known_part(shares: np.ndarray, totals: np.ndarray, known: np.ndarray, weigh
 
     A gene's excess is capped, since no known type can be credited with the candidate's own markers.
     """
-    amounts = np.full((known.shape[1], shares.shape[1]), 0.5 / known.shape[1])
-    weighted = known * weights[:, None]
-    weighted = row_tools.normalise(weighted, axis=0).T
+    amounts = np.full((shares.shape[1], known.shape[1]), 0.5 / known.shape[1], np.float32)
+    weighted = row_tools.normalise(known * weights[:, None], axis=0).astype(np.float32)
+    shares, known, slack = (
+        np.array(each.T, np.float32, order="C") for each in (shares, known, 2 / totals[None])
+    )
     for _ in range(60):
-        fitted = known @ amounts + 1e-30
-        amounts *= weighted @ (np.minimum(shares, 2 * fitted + 2 / totals) / fitted)
-    return amounts.sum(0)
+        fitted = amounts @ known + 1e-30
+        amounts *= np.minimum(shares, 2 * fitted + slack) / fitted @ weighted
+    return amounts.sum(1, np.float64)
 
 
 def _richest(rows: Rows, proportion: np.ndarray, n_genes: int) -> np.ndarray:
