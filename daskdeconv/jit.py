@@ -66,11 +66,14 @@ def kernel(function: Function, **options: Any) -> Function:
     return cast(Function, dispatcher)
 
 
-def kernel_variant(function: Function, name: str) -> Function:
-    """A kernel with a cache of its own, for one of several sets of argument types. It may not allocate."""
-    copy = FunctionType(function.__code__, function.__globals__)
-    copy.__qualname__ = f"{function.__qualname__}_{name}"
-    return cast(Function, kernel(copy, _nrt=False))
+def in_both_precisions(function: Function) -> dict[type, Function]:
+    """A kernel for float32 working memory and one for float64, each with its own cache. Neither allocates."""
+    kernels: dict[type, Any] = {}
+    for precision in (np.float32, np.float64):
+        copy = FunctionType(function.__code__, function.__globals__)
+        copy.__qualname__ = f"{function.__qualname__}_{precision.__name__}"
+        kernels[precision] = kernel(copy, _nrt=False)
+    return kernels
 
 
 def routine(function: Function) -> Function:

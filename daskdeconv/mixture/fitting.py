@@ -11,7 +11,7 @@ from daskdeconv.mixture.kernels.simd import aligned_zeros, padded
 from daskdeconv.mixture.kernels.sparse_prior import sharpen_rows
 from daskdeconv.mixture.kernels.spot import Spot, empty_spot, spot_with
 from daskdeconv.mixture.models import Model
-from daskdeconv.mixture.rows import n_rows, normalise, over_genes, pad_types, positions, totals
+from daskdeconv.mixture.rows import n_rows, normalise, over_genes, pad_types, positions, rescaled, totals
 
 TOLERANCE, ROUGH_TOLERANCE = 1e-8, 3e-3
 SINGLE_TOLERANCE = 1e-5  # the closest that sums in single precision are sure to reach
@@ -42,6 +42,11 @@ class Fitter:
     def profiles(self) -> np.ndarray:
         return self.problem.profiles[:, : len(self.scale)]
 
+    @property
+    def precision(self) -> type:
+        """Single precision is twice as quick, and will do unless the tolerance is very small."""
+        return np.float64 if self.problem.objective.tolerance < SINGLE_TOLERANCE else np.float32
+
     def proportions(self, shares: np.ndarray) -> np.ndarray:
         return normalise(shares / self.scale, axis=1)
 
@@ -68,13 +73,13 @@ class Fitter:
     ) -> Fits:
         """Fit the rows where the mask `chosen` is set; each needs a count on a fitted gene.
 
-        Single precision is twice as quick. Rows for which it cannot meet the tolerance start again in double.
+        Rows that do not meet the tolerance in single precision start again in double.
         """
         n, n_types, tolerance = n_rows(rows), len(self.scale), self.problem.objective.tolerance
         shares = np.zeros((n, n_types)) if start is None else start.copy()
         fits = Fits(shares, np.zeros(n, np.int32), np.full(n, np.nan))
         left = np.arange(n) if chosen is None else np.flatnonzero(chosen)
-        for precision in (np.float32, np.float64)[tolerance < SINGLE_TOLERANCE :]:
+        for precision in dict.fromkeys([self.precision, np.float64]):
             if not len(left):
                 break
             if precision is np.float64:
@@ -122,13 +127,12 @@ def make_fitter(
     scale = over_genes(count_weights, profiles)
     if model.endswith("multinomial"):
         scale /= 1 - handicap
-    weighted = pad_types(profiles, np.float64 if model == "least-squares" else np.float32)
-    weighted *= count_weights[:, None]
-    weighted[:, : len(scale)] /= np.where(scale > 0, scale, 1)
+    scale = np.where(scale > 0, scale, 1)
+    weighted = rescaled(profiles, count_weights, 1 / scale, pad=True)
     design = fitted_dispersion = None
     if model == "least-squares":
         root = np.sqrt(weights)[:, None]
-        basis, triangle = np.linalg.qr(root * weighted[:, : len(scale)])
+        basis, triangle = np.linalg.qr(root * profiles / scale)
         size = np.linalg.norm(triangle, axis=0).max()  # makes the tolerance a relative one
         design = _padded_design(np.pad(triangle / size, ((0, len(scale) - len(triangle)), (0, 0))))
         weighted, tolerance = pad_types(root * basis / size, np.float32), tolerance / 100
@@ -137,7 +141,7 @@ def make_fitter(
         design, fitted_dispersion = _padded_design(weighted[fitted, : len(scale)]), dispersion[fitted]
     objective = models.Objective(_CODES[model], float(concentration), tolerance)
     problem = models.Problem(objective, count_weights, weighted, positions(fitted))
-    return Fitter(problem, np.where(scale > 0, scale, 1), design, fitted_dispersion)
+    return Fitter(problem, scale, design, fitted_dispersion)
 
 
 def rough_proportions(rows: Rows, profiles: np.ndarray, weights: np.ndarray) -> np.ndarray:

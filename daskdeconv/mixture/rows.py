@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskdeconv.data.csr import standardise_rows
-from daskdeconv.mixture.kernels import sums
+from daskdeconv.mixture.kernels import sums, tables
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.simd import LANES, aligned_zeros, padded
 
@@ -38,8 +38,8 @@ def stack(parts: Sequence[Rows]) -> Rows:
 
 
 def renumber(rows: Rows, gene_map: np.ndarray) -> Rows:
-    """Give genes new numbers, reusing the rows' memory. Those mapped to -1 go; repeats add up."""
-    indptr, indices, data = rows
+    """A copy in which genes have new numbers. Those mapped to -1 go; repeats add up."""
+    indptr, indices, data = (part.copy() for part in rows)
     standardise_rows(indptr, indices, data, gene_map, np.empty(n_rows(rows)))
     return indptr, indices[: indptr[-1]], data[: indptr[-1]]
 
@@ -50,10 +50,7 @@ def positions(chosen: np.ndarray) -> np.ndarray:
 
 
 def keep_genes(rows: Rows, chosen: np.ndarray) -> Rows:
-    if chosen.all():
-        return rows
-    indptr, indices, data = rows
-    return renumber((indptr.copy(), indices.copy(), data.copy()), positions(chosen))
+    return rows if chosen.all() else renumber(rows, positions(chosen))
 
 
 def totals(rows: Rows, weights: np.ndarray) -> np.ndarray:
@@ -135,22 +132,43 @@ def log_rising(a: np.ndarray | float, y: np.ndarray) -> np.ndarray:
     return out
 
 
+def _is_table(values: np.ndarray) -> bool:
+    return values.ndim == 2 and values.dtype == np.float32
+
+
+def _for_kernel(values: np.ndarray, dtype: type) -> np.ndarray:
+    return np.require(values, dtype, ["C", "W"])
+
+
+def rescaled(table: np.ndarray, by_row: np.ndarray, by_column: np.ndarray, pad: bool = False) -> np.ndarray:
+    """Each entry times its row's and its column's factor, in single precision. `pad` is as in `pad_types`."""
+    out = aligned_zeros((len(table), padded(table.shape[1]) if pad else table.shape[1]), np.float32)
+    factors = _for_kernel(by_row, np.float64), _for_kernel(by_column, np.float64)
+    tables.rescale(_for_kernel(table, np.float32), *factors, out)
+    return out
+
+
 def normalise(values: np.ndarray, axis: int) -> np.ndarray:
     """Scale to sums of 1 along an axis. Zeros stay zeros."""
-    amounts = values.sum(axis, np.float64, keepdims=True)
+    if axis == 0 and _is_table(values):
+        return times(values, np.ones(len(values)))
+    amounts = np.expand_dims(np.einsum("...k->...", np.moveaxis(values, axis, -1), dtype=np.float64), axis)
     return values / np.where(amounts > 0, amounts, 1).astype(np.result_type(values, np.float32))
 
 
 def times(profiles: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """Profiles as a platform sees them that has this factor for each gene, in their own precision."""
-    seen = profiles * factor.astype(profiles.dtype)[:, None]
-    seen /= np.maximum(seen.sum(0, np.float64), 1e-30).astype(seen.dtype)
-    return seen
+    """Profiles as a platform sees them that has this factor for each gene."""
+    amounts = over_genes(factor, profiles)
+    return rescaled(profiles, factor, 1 / np.where(amounts > 0, amounts, 1))
 
 
 def over_genes(weights: np.ndarray, profiles: np.ndarray) -> np.ndarray:
     """weights @ profiles in double precision, without a double copy of the profiles."""
-    return np.einsum("g,gk->k", weights, profiles, dtype=np.float64)
+    if not _is_table(profiles):
+        return weights.astype(np.float64) @ profiles
+    out = np.zeros(profiles.shape[1])
+    tables.add_weighted_rows(_for_kernel(weights, np.float64), _for_kernel(profiles, np.float32), out)
+    return out
 
 
 def over_types(profiles: np.ndarray, amounts: np.ndarray) -> np.ndarray:

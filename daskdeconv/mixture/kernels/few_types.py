@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdeconv.jit import fast_log, kernel, routine
+from daskdeconv.jit import fast_log, in_both_precisions, routine
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.models import MULTINOMIAL, Objective, Problem, differentiate
 from daskdeconv.mixture.kernels.newton import Solver, maximise
@@ -187,8 +187,7 @@ def _choose_types(
     return best_support / evidence
 
 
-@kernel
-def choose_rows(
+def _choose_rows(
     rows: Rows,
     chosen: np.ndarray,
     problem: Problem,
@@ -206,3 +205,6 @@ def choose_rows(
         entries = slice(indptr[row], indptr[row + 1])
         n = gather(spot, indices[entries], data[entries], problem.profiles, problem.weights)
         confidence[row] = _choose_types(spot, n, solver, search, most, spill_limit, noise[row], shares[row])
+
+
+CHOOSE_ROWS = in_both_precisions(_choose_rows)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdeconv.jit import kernel_variant, routine
+from daskdeconv.jit import in_both_precisions, routine
 from daskdeconv.mixture.kernels.models import (
     LEAST_SQUARES,
     MULTINOMIAL,
@@ -105,5 +105,4 @@ def _fit_rows(
         fits.iterations[row], fits.gap[row] = maximise(objective, spot, n, solver, n_allowed, x)
 
 
-FIT_ROWS = {np.float32: kernel_variant(_fit_rows, "single"), np.float64: kernel_variant(_fit_rows, "double")}
-"""By the precision of the working memory."""
+FIT_ROWS = in_both_precisions(_fit_rows)

@@ -7,7 +7,7 @@ import numpy as np
 from daskdeconv.jit import inline, routine
 from daskdeconv.mixture.kernels.models import LEAST_SQUARES, NEGATIVE_BINOMIAL, Objective, differentiate
 from daskdeconv.mixture.kernels.quadratic import Quadratic, descend, empty_quadratic, invert
-from daskdeconv.mixture.kernels.simd import padded
+from daskdeconv.mixture.kernels.simd import LANES
 from daskdeconv.mixture.kernels.spot import Spot, information, mix, project
 
 # In single and in double precision. The ridge keeps the Hessian invertible if types are identical or
@@ -28,8 +28,20 @@ class Solver(NamedTuple):
 
 def empty_solver(n_types: int, precision: type = np.float64) -> Solver:
     allowed = np.arange(n_types, dtype=np.uint32)
-    gradient: np.ndarray = np.zeros(padded(n_types), precision)
+    gradient: np.ndarray = np.zeros(n_types + LANES, precision)
     return Solver(allowed, gradient, allowed.copy(), np.zeros(n_types), empty_quadratic(n_types))
+
+
+@inline
+def _narrow(solver: Solver, n_watched: int, x: np.ndarray, bar: float) -> int:
+    """Put first in `allowed` the types that have a share or a gradient over `bar`. Returns their number."""
+    allowed, gradient, n_left = solver.allowed, solver.gradient, 0
+    for i in range(n_watched):
+        k, own, place = allowed[i], gradient[i], np.uint32(n_left)
+        allowed[i], gradient[i] = allowed[place], gradient[place]
+        allowed[place], gradient[place] = k, own
+        n_left += (x[k] > 0) | (own > bar)
+    return n_left
 
 
 @inline
@@ -91,11 +103,11 @@ def maximise(
     """
     on_simplex, double = objective.model != NEGATIVE_BINOMIAL, int(spot.mean.itemsize == 8)
     quadratic, gradient = solver.quadratic, solver.gradient
-    _move_to(objective, spot, n, solver, n_allowed, x)
-    iteration = 0
+    iteration, n_watched = 0, n_allowed
+    _move_to(objective, spot, n, solver, n_watched, x)
     while True:
         highest, average, amount = -np.inf, 0.0, 0.0
-        for i in range(n_allowed):
+        for i in range(n_watched):
             highest = max(highest, gradient[i])
             average += x[solver.allowed[i]] * gradient[i]
             amount += x[solver.allowed[i]]
@@ -103,9 +115,22 @@ def maximise(
         scale = level if on_simplex and objective.model != LEAST_SQUARES else 1.0
         gap = max(highest - level, abs(average / amount - level)) / scale
         if not gap > objective.tolerance or iteration == _MOST_ITERATIONS[double]:
-            return iteration, gap
+            if n_watched == n_allowed:
+                return iteration, gap
+            project(
+                spot.design,
+                n,
+                spot.slope,
+                solver.allowed[n_watched:],
+                n_allowed - n_watched,
+                gradient[n_watched:],
+            )
+            n_watched = n_allowed
+            continue
 
-        size = _choose_working_set(solver, n_allowed, x, level, gap * scale)
+        if n_watched > LANES:  # types that are far from gaining are looked at again only at the end
+            n_watched = _narrow(solver, n_watched, x, level - gap * scale)
+        size = _choose_working_set(solver, n_watched, x, level, gap * scale)
         concave = False
         while not _invert_hessian(spot, n, quadratic, size, _RIDGES[double]):
             if concave:
@@ -123,7 +148,7 @@ def maximise(
             for i in range(size):
                 k = quadratic.types[i]
                 x[k] = max(x[k] + (length - taken) * solver.change[i], 0.0)
-            _move_to(objective, spot, n, solver, n_allowed, x)
+            _move_to(objective, spot, n, solver, n_watched, x)
             if _slope_along_change(solver, size, level) >= least_slope or length < 1e-6:
                 break
             taken, length = length, 0.7 * length

@@ -6,7 +6,7 @@ from daskdeconv.jit import kernel
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.models import Problem
 from daskdeconv.mixture.kernels.spot import Spot, gather
-from daskdeconv.mixture.kernels.start import em_factors, weighted_depth
+from daskdeconv.mixture.kernels.start import em_factors, vector_sum
 
 _STEPS = 4
 
@@ -31,7 +31,7 @@ def sharpen_rows(
         n = gather(spot, indices[entries], data[entries], problem.profiles, problem.weights)
         if n == 0:
             continue
-        depth, size = weighted_depth(spot, n), 0
+        depth, size = vector_sum(spot.counts, n), 0
         worth = 1 / (1 / depth + 1 / effective_counts)
         for k in range(len(x)):
             spot.types[size], amounts[size] = k, x[k]

@@ -10,15 +10,17 @@ from daskdeconv.mixture.kernels.spot import Spot, mix_listed, project
 _SQUARINGS = (1, 2, 1, 3, 1, 0)
 _LARGEST_FACTOR = 30.0
 _LEAST_SHARE, _HOLDING = 0.03, 0.97  # a type is dropped if its share and its last factor are below these
+_MANY_TYPES = 64  # of more than these, each step drops those below the average
 _MOST_TYPES = 24  # Newton's steps are cubic in the types, and they add any that are missing
 
 
 @inline
-def weighted_depth(spot: Spot, n: int) -> float:
-    depth = zero_like(spot.counts)
-    for gene in range(0, n, LANES):
-        depth += load(spot.counts, gene)
-    return total(depth)
+def vector_sum(values: np.ndarray, n: int) -> float:
+    """Of values that are padded with zeros to whole vectors."""
+    amount = zero_like(values)
+    for i in range(0, n, LANES):
+        amount += load(values, i)
+    return total(amount)
 
 
 @inline
@@ -39,13 +41,14 @@ def _drop_fading(spot: Spot, size: int, least: float, factors: np.ndarray, holdi
         stays = (amounts[i] > least) | (factors[i] > holding)
         types[np.uint32(kept)], amounts[np.uint32(kept)] = types[i], amounts[i]
         kept += stays
+    store(amounts, kept, 0)
     return kept
 
 
 @inline
 def _revive_sources(spot: Spot, n: int, before: np.ndarray, depth: float, x: np.ndarray) -> None:
     """Where the mean has lost nearly all that it had `before`, give the counts to their likeliest type."""
-    part, lowest = before.dtype.type(0.01), zero_like(before)
+    part, lowest = before.dtype.type(0.001), zero_like(before)
     for gene in range(0, n, LANES):
         lowest = min(lowest, load(spot.mean, gene) - part * load(before, gene))
     for gene in range(n if total(lowest) < 0 else 0):
@@ -61,31 +64,32 @@ def _revive_sources(spot: Spot, n: int, before: np.ndarray, depth: float, x: np.
 def warm_up(spot: Spot, n: int, factors: np.ndarray, x: np.ndarray) -> None:
     """Set x, which is zero, by a few lengthened steps of the multinomial's EM, then drop the fading types."""
     size, amounts, cast = len(x), spot.amounts, spot.amounts.dtype.type
-    depth = weighted_depth(spot, n)
+    depth, even_mean = vector_sum(spot.counts, n), spot.scratch
     for k in range(size):
         spot.types[k], amounts[k] = k, 1 / size
-    for squarings in _SQUARINGS:
+    for step in range(len(_SQUARINGS)):
         em_factors(spot, n, depth, size, factors)
-        amount = zero_like(amounts)
+        for gene in range(0, n if step == 0 else 0, LANES):
+            store(even_mean, gene, load(spot.mean, gene))
         for i in range(0, size, LANES):
             factor = load(factors, i)
-            for _ in range(squarings):
+            for _ in range(_SQUARINGS[step]):
                 factor *= factor
-            grown = load(amounts, i) * min(max(factor, cast(1 / _LARGEST_FACTOR)), cast(_LARGEST_FACTOR))
-            store(amounts, i, grown)
-            amount += grown
+            factor = min(max(factor, cast(1 / _LARGEST_FACTOR)), cast(_LARGEST_FACTOR))
+            store(amounts, i, factor * load(amounts, i))
+        if size > _MANY_TYPES and _SQUARINGS[step]:
+            size = _drop_fading(spot, size, 0.99 * vector_sum(amounts, size) / size, factors, np.inf)
+        amount = vector_sum(amounts, size)
         for i in range(0, size, LANES):
-            store(amounts, i, load(amounts, i) / total(amount))
+            store(amounts, i, load(amounts, i) / amount)
 
     size, least = _drop_fading(spot, size, _LEAST_SHARE, factors, _HOLDING), 0.1 / len(x)
     while size > _MOST_TYPES and least < 0.5 / size:
         size, least = _drop_fading(spot, size, least, factors, np.inf), 1.3 * least
     for i in range(size):
         x[spot.types[i]] = amounts[i]
-    for gene in range(0, n, LANES):
-        store(spot.scratch, gene, load(spot.mean, gene))
     mix_listed(spot.design, n, spot.types, amounts, size, spot.mean)
-    _revive_sources(spot, n, spot.scratch, depth, x)
+    _revive_sources(spot, n, even_mean, depth, x)
     amount = 0.0
     for k in range(len(x)):
         amount += x[k]

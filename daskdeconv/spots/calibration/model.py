@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from daskdeconv.data.genes import Genes
 from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.components import Components
-from daskdeconv.mixture.fitting import TOLERANCE, Fitter, make_fitter
+from daskdeconv.mixture.fitting import SINGLE_TOLERANCE, TOLERANCE, Fitter, make_fitter
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.models import Model
 from daskdeconv.mixture.rows import normalise
@@ -165,11 +165,9 @@ class Calibration:
     @property
     def tolerance(self) -> float:
         """The gap in likelihood, for each count, at which a fit stops."""
-        return (
-            TOLERANCE
-            if self.method.plain
-            else self.method.parameters.last_nats / max(float(self.depth), _LEAST_DEPTH)
-        )
+        if self.method.plain:
+            return TOLERANCE
+        return max(self.method.parameters.last_nats / max(float(self.depth), _LEAST_DEPTH), SINGLE_TOLERANCE)
 
     @property
     def spill_limit(self) -> float:

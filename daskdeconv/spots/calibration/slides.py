@@ -8,7 +8,7 @@ from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.components import Components
 from daskdeconv.mixture.fitting import rough_proportions
 from daskdeconv.mixture.kernels.fit import Rows
-from daskdeconv.mixture.rows import normalise
+from daskdeconv.mixture.rows import normalise, over_genes, over_types, times
 from daskdeconv.spots.calibration.ambient import Ambient, Background, ambient_profile, measure_ambient
 from daskdeconv.spots.calibration.updates import Belief
 
@@ -33,9 +33,8 @@ def slide_factor(rows: Rows, belief: Belief) -> np.ndarray:
         return factor
     depth = row_tools.totals(rows, factor)
     for _ in range(_ROUNDS):
-        seen = components.profiles * factor[:, None]
-        totals = depth @ rough_proportions(rows, normalise(seen, axis=0), belief.weights)
-        expected = components.profiles @ (totals / seen.sum(0))
+        totals = depth @ rough_proportions(rows, times(components.profiles, factor), belief.weights)
+        expected = over_types(components.profiles, totals / over_genes(factor, components.profiles))
         say = (expected / (expected + 10)) ** 2
         variance = np.average(np.log((observed + 1) / (expected + 1)) ** 2 - 1 / (expected + 1), weights=say)
         prior = 1 / max(variance, _LEAST_VARIANCE)
@@ -53,7 +52,7 @@ def slide_effects(
     own = row_tools.take(own, row_tools.totals(own, belief.weights) > 0)
     factor = np.ones(len(fitted))
     factor[fitted] = slide_factor(own, belief)
-    profiles = normalise(belief.components.profiles * factor[fitted, None], axis=0)
+    profiles = times(belief.components.profiles, factor[fitted])
     share = measure_ambient(
         own, profiles, belief.weights, background and background.on(fitted), belief.parameters
     ).share

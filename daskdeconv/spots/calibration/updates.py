@@ -69,7 +69,9 @@ class Belief:
 
     def spread(self, factor: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, float]:
         """The centred logarithms of platform factors, and how far they usually are from 0."""
-        return platform_spread(factor, np.minimum(counts.sum(1), self.reference_counts.sum(1)))
+        return platform_spread(
+            factor, np.minimum(*(np.einsum("gk->g", each) for each in (counts, self.reference_counts)))
+        )
 
     def factor(self, counts: np.ndarray) -> np.ndarray:
         """Each gene's platform factor, from counts by (gene, component)."""
@@ -77,7 +79,7 @@ class Belief:
         factor, profiles = np.ones(len(counts)), self.components.profiles
         if self.platform_hold == OFF:
             return factor
-        totals, observed = counts.sum(0, np.float64) * known, over_types(counts, known)
+        totals, observed = over_genes(np.ones(len(counts)), counts) * known, over_types(counts, known)
         # If the prior gained as known counts dwindle, an unknown type would take over the platform's effects.
         prior *= max(totals.sum() / (counts.sum() + 1e-9), 1e-3)
         for _ in range(3):
@@ -94,13 +96,16 @@ class Belief:
         wherever the spots' noise led. It is let go only as far as the factors `spread` from gene to gene.
         """
         components, logs = self.components, platform_spread(factor, observed)[0]
-        amounts = (totals + 0.1 * totals.mean()).astype(components.profiles.dtype)
-        parts = components.by_type(components.profiles * amounts)
-        parts = parts[:, row_tools.largest(parts.sum(0), _MOST_HELD)] / parts.sum(1, np.float64)[:, None]
-        weighted = parts.T * (observed * self.weights)
-        gram = weighted @ parts
-        by_type = np.linalg.solve(gram + np.diag(1e-5 * np.diag(gram) + 1e-9), weighted @ logs)
-        return factor * np.exp(-parts @ by_type / (1 + (spread / self.parameters.platform_release) ** 2))
+        amounts = totals + 0.1 * totals.mean()
+        everything = over_types(components.profiles, amounts * components.known)
+        parts = components.by_type(row_tools.rescaled(components.profiles, 1 / everything, amounts))
+        if components.n_types > _MOST_HELD:
+            parts = parts[:, row_tools.largest(over_genes(everything, parts), _MOST_HELD)]
+        parts, root = parts.astype(np.float64), np.sqrt(observed * self.weights)
+        weighted = parts * root[:, None]
+        gram = weighted.T @ weighted
+        by_type = np.linalg.solve(gram + np.diag(1e-5 * np.diag(gram) + 1e-9), (root * logs) @ weighted)
+        return factor * np.exp(parts @ -by_type / (1 + (spread / self.parameters.platform_release) ** 2))
 
     def posterior(self, counts: np.ndarray) -> np.ndarray:
         """The reference's profiles, times a factor for each gene, times one for each gene and type."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskdeconv.mixture import rows as row_tools
-from daskdeconv.mixture.kernels.few_types import choose_rows, empty_search
+from daskdeconv.mixture.kernels.few_types import CHOOSE_ROWS, empty_search
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.newton import empty_solver
 from daskdeconv.spots.calibration.model import Calibration, SlideModel
@@ -23,9 +23,15 @@ def restrict(
         np.full(len(shares), np.nan),
     )
     noise = max(calibration.scatter, 1) + cell_inflation(calibration, row_tools.totals(rows, fitter.weights))
-    memory = fitter.empty_spot(rows), empty_solver(few.shape[1]), empty_search(few.shape[1])
+    memory = (
+        fitter.empty_spot(rows, fitter.precision),
+        empty_solver(few.shape[1], fitter.precision),
+        empty_search(few.shape[1]),
+    )
     limit = calibration.spill_limit
-    choose_rows(rows, np.flatnonzero(chosen), fitter.problem, *memory, most, limit, noise, few, confidence)
+    CHOOSE_ROWS[fitter.precision](
+        rows, np.flatnonzero(chosen), fitter.problem, *memory, most, limit, noise, few, confidence
+    )
     owner = shown.owner[shown.known]
     return np.hstack([few[:, owner] / np.bincount(owner)[owner], few[:, shown.n_types :]]), confidence
 
