@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
 import dask
 from dask.delayed import Delayed
@@ -33,6 +33,16 @@ _BLOCKS_A_SLOT = 4  # so that one slow block does not leave the other slots idle
 log = logging.getLogger(__name__)
 
 
+class Threads(NamedTuple):
+    """This machine's threads, for work that is too brief to send anywhere or to build a graph for."""
+
+    number: int
+
+    def map(self, function: Callable[..., Output], items: Iterable[object], *shared: object) -> list[Output]:
+        with ThreadPoolExecutor(self.number, "daskdeconv") as pool:
+            return list(pool.map(lambda item: function(item, *shared), items))
+
+
 class Executor:
     """Computes Dask graphs on a `cluster`, or else on this machine. `slots` blocks run at once."""
 
@@ -46,9 +56,8 @@ class Executor:
         return self._cluster.slots if self._cluster else self.threads
 
     @property
-    def local(self) -> "Executor":
-        """This machine's threads, for work that is too brief to send anywhere."""
-        return Executor(self._settings) if self._cluster else self
+    def local(self) -> "Threads":
+        return Threads(self.threads)
 
     def block_rows(self, n_rows: int, bytes_per_row: float) -> int:
         """Rows in a block, if each takes `bytes_per_row` of memory while the block is worked on."""

@@ -130,7 +130,8 @@ def _fit_slide(counts: Rows, slide: SlideModel, recipe: Recipe) -> BlockOutput:
     depth, status = slide.screen(counts)
     fitted, fitter = status == FITTED, slide.fitter()
     fits = fitter.fit(counts, fitted)
-    unknown = np.where(fitted, fitter.proportions(fits.shares) @ ~slide.shown.known, np.nan)
+    mixture = fitter.proportions(fits.shares)
+    unknown = np.where(fitted, mixture[:, ~slide.shown.known].sum(1), np.nan)
 
     if recipe.intervals or recipe.max_types:
         # Both rest on the multinomial fit, with allowances for overdispersion that hold for any model.
@@ -143,14 +144,13 @@ def _fit_slide(counts: Rows, slide: SlideModel, recipe: Recipe) -> BlockOutput:
             few, confidence = calls.restrict(counts, possible, slide, shares, recipe.max_types)
             few[fitted & ~possible] = calls.keep_largest(fits.shares[fitted & ~possible], recipe.max_types)
             fits = fitter.fit(counts, fitted, start=few, keep_zeros=True)
+            mixture = fitter.proportions(fits.shares)
 
-    mixture = fitter.proportions(fits.shares)
     proportion = slide.known_proportions(counts, mixture)
     if recipe.max_types and not slide.shown.known.all():
         proportion = calls.keep_largest(proportion, recipe.max_types)
-    assessed = assess(counts, fitted, slide, fitter, fits.shares)
-    misfit, gene_misfit = lack_of_fit(counts, fitted, calibration, proportion)
-    transcripts = row_tools.depths(counts)
+    assessed, transcripts = assess(counts, fitted, slide, fits.shares, mixture), row_tools.depths(counts)
+    misfit, gene_misfit = lack_of_fit(counts, transcripts, fitted, calibration, proportion)
     absent, summed = (proportion == 0) & fitted[:, None], proportion.sum(0)
     proportion = np.where(fitted[:, None], proportion, np.nan)
     status[fitted & ~(fits.gap <= fitter.problem.objective.tolerance)] = NOT_CONVERGED
@@ -160,7 +160,7 @@ def _fit_slide(counts: Rows, slide: SlideModel, recipe: Recipe) -> BlockOutput:
         "status": status,
         "fitted_counts": depth,
         "unknown_share": unknown,
-        "exposure": np.where(fitted, fits.shares.sum(1), np.nan),
+        "exposure": np.where(fitted, np.einsum("sk->s", fits.shares), np.nan),
         "log_likelihood": np.where(status == ZERO_LIKELIHOOD, -np.inf, assessed.log_likelihood),
         "lack_of_fit": misfit,
         "overdispersion": assessed.chi_squared / freedom,

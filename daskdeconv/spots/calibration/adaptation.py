@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdeconv.engine.executor import Executor
+from daskdeconv.engine.executor import Threads
 from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.components import Components
 from daskdeconv.mixture.kernels.fit import Rows
@@ -63,11 +63,11 @@ class Adapted(NamedTuple):
 class _Halves:
     """The sample on the fitted genes, and the latest fit of each half of it."""
 
-    def __init__(self, rows: Rows, belief: Belief, profiles: np.ndarray, executor: Executor) -> None:
-        self.rows, self.belief, self._executor = rows, belief, executor
+    def __init__(self, rows: Rows, belief: Belief, profiles: np.ndarray, threads: Threads) -> None:
+        self.rows, self.belief, self._threads = rows, belief, threads
         self._first = np.arange(row_tools.n_rows(rows)) % 2 == 0
         parts = row_tools.take(rows, self._first), row_tools.take(rows, ~self._first)
-        self.fits = executor.map(belief.fit, parts, profiles)
+        self.fits = threads.map(belief.fit, parts, profiles)
 
     @property
     def counts(self) -> np.ndarray:
@@ -83,12 +83,12 @@ class _Halves:
         self.belief = replace(self.belief, **changes)  # type: ignore[arg-type]
 
     def advance(self) -> None:
-        self.fits = self._executor.map(_refit, [self.fits, self.fits[::-1]], self.belief)
+        self.fits = self._threads.map(_refit, [self.fits, self.fits[::-1]], self.belief)
 
     def held_out(self, **changes: object) -> float:
         """The log-likelihood of each half under the profiles that the other proposes, with these beliefs."""
         belief = replace(self.belief, **changes)  # type: ignore[arg-type]
-        return sum(self._executor.map(_log_likelihood, [self.fits, self.fits[::-1]], belief))
+        return sum(self._threads.map(_log_likelihood, [self.fits, self.fits[::-1]], belief))
 
 
 def _refit(halves: Sequence[Fit], belief: Belief) -> Fit:
@@ -123,9 +123,9 @@ class _Adaptation:
         sample: Rows,
         fitted: np.ndarray,
         parameters: Parameters,
-        executor: Executor,
+        threads: Threads,
     ) -> None:
-        self.reference, self.fitted, self.parameters, self.executor = reference, fitted, parameters, executor
+        self.reference, self.fitted, self.parameters, self.threads = reference, fitted, parameters, threads
         rows = row_tools.keep_genes(sample, fitted)
         self.depth = float(np.median(row_tools.depths(rows)))
         self.borrowing, self.moved, self.doubt = 0.5, 0.0, np.zeros(0)
@@ -135,7 +135,7 @@ class _Adaptation:
         mean = normalise(row_tools.gene_totals(rows, fitted.sum()) + 0.01, axis=0)
         weights = self._count_weights(components.profiles) * self.specificity
         belief = Belief(components, reference.counts[fitted], weights, Ambient(0.0, mean), parameters)
-        self.halves = _Halves(rows, belief, components.profiles, executor)
+        self.halves = _Halves(rows, belief, components.profiles, threads)
 
     def _on_fitted(self, components: Components) -> Components:
         return components.with_profiles(normalise(components.profiles[self.fitted], axis=0))
@@ -173,9 +173,9 @@ class _Adaptation:
         factors = np.ones((slide.max() + 1, len(profiles)), np.float32)
         if len(sampled):
             parts = [row_tools.take(halves.rows, slide == number) for number in sampled]
-            factors[sampled] = self.executor.map(slide_factor, parts, shared)
+            factors[sampled] = self.threads.map(slide_factor, parts, shared)
         levelled = indptr, gene, counts / factors[np.repeat(slide, np.diff(indptr)), gene]
-        self.halves = _Halves(levelled, halves.belief, profiles, self.executor)
+        self.halves = _Halves(levelled, halves.belief, profiles, self.threads)
 
     def fit_ambient(self, background: Background | None) -> None:
         halves = self.halves
@@ -209,21 +209,19 @@ class _Adaptation:
             # A missing type's markers are common on the slide alone, and so are weighted by the slide's mean.
             level = np.maximum(profiles.mean(1), halves.belief.ambient.profile)[:, None]
             searching = replace(halves.belief, weights=self._count_weights(level))
-            profiles, self.doubt = unknown.search(
-                halves.rows, searching, profiles, every_state, self.executor
-            )
+            profiles, self.doubt = unknown.search(halves.rows, searching, profiles, every_state, self.threads)
             handicap = parameters.unknown_handicap + self.doubt * parameters.doubt_handicap
             handicap *= min(spread + 0.1, 1)  # on the reference's own platform, known types fit closely
             halves.belief = halves.belief.with_unknown(handicap)
             self.whole = self.whole.with_unknown(handicap)
-        self.halves = _Halves(halves.rows, halves.belief, profiles, self.executor)
+        self.halves = _Halves(halves.rows, halves.belief, profiles, self.threads)
 
     def weigh_genes(self) -> None:
         """Give less weight to the genes that the slide shows to be erratic."""
         halves, belief, counts = self.halves, self.halves.belief, self.halves.counts
         shown = belief.components.with_profiles(replace(belief, refinement_hold=OFF).posterior(counts))
         profiles = shown.merged(counts.sum(0, np.float64)).profiles
-        excess = self.executor.map(_excess_variance, halves.fits, belief.ambient)
+        excess = self.threads.map(_excess_variance, halves.fits, belief.ambient)
         variance = 1 / self._count_weights(profiles) + np.mean(excess, axis=0)
         halves.believe(weights=genes.specificity_weights(profiles, self.parameters) / variance)
 
@@ -273,10 +271,10 @@ def adapt(
     fitted: np.ndarray,
     background: Background | None,
     parameters: Parameters,
-    executor: Executor,
+    threads: Threads,
 ) -> Adapted:
     """Learn what a sample says of the profiles. Each spot has a `slide`, and counts on `fitted` genes."""
-    adaptation = _Adaptation(reference, sample, fitted, parameters, executor)
+    adaptation = _Adaptation(reference, sample, fitted, parameters, threads)
     if len(slide) < parameters.fewest_spots or not parameters.adapt:
         adaptation.halves.believe(platform_hold=OFF)
         return adaptation.on_all_genes(sample, background)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.data.names import examples
-from daskdeconv.engine.executor import Executor
+from daskdeconv.engine.executor import Executor, Threads
 from daskdeconv.engine.graphs import share, task
 from daskdeconv.errors import InputError
 from daskdeconv.mixture import rows as row_tools
@@ -131,7 +131,7 @@ def _learn(
     background: Background | None,
     choose: bool,
     parameters: Parameters,
-    executor: Executor,
+    threads: Threads,
 ) -> _Learnt:
     """Clean the sample and the reference, `choose` genes if told to, and adapt the profiles."""
     parameters, counts = parameters.for_cells(noise.heterogeneity_of_cells(signature)), signature.counts
@@ -144,7 +144,7 @@ def _learn(
         fitted &= choose_genes(reference.profiles(), signature.variability, sample, parameters)
     usable = row_tools.totals(sample, fitted) >= parameters.fewest_counts
     sample, slide = row_tools.take(sample, usable), slide[usable]
-    adapted = adapt(reference, sample, slide, fitted, background, parameters, executor)
+    adapted = adapt(reference, sample, slide, fitted, background, parameters, threads)
     return _Learnt(adapted, sample, slide, reference, filled)
 
 

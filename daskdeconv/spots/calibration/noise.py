@@ -43,8 +43,8 @@ def with_usual_misfit(calibration: Calibration, sample: Rows) -> Calibration:
     slide, every = calibration.slide(-1), np.ones(row_tools.n_rows(sample), bool)
     fitter = slide.fitter("multinomial")
     proportions = slide.known_proportions(sample, fitter.proportions(fitter.fit(sample).shares))
-    misfit = assessment.lack_of_fit(sample, every, calibration, proportions)[0]
     depth = row_tools.depths(sample)
+    misfit = assessment.lack_of_fit(sample, depth, every, calibration, proportions)[0]
     groups = np.array_split(
         np.argsort(depth, kind="stable"), np.clip(len(depth) // _SPOTS_A_KNOT, 1, _MOST_KNOTS)
     )

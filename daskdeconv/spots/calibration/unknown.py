@@ -6,8 +6,7 @@ kept only if it has markers of its own and lacks those of every known type.
 
 import numpy as np
 
-from daskdeconv.engine.executor import Executor
-from daskdeconv.engine.graphs import task
+from daskdeconv.engine.executor import Threads
 from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.components import Components
 from daskdeconv.mixture.fitting import rough_proportions
@@ -134,8 +133,13 @@ def _doubt(fit: Fit, trial: Components, known: Components, belief: Belief) -> np
     return np.where(has_markers, np.interp(likeness, parameters.likeness_range, (0, 1)), 1)
 
 
+def _refit(part: tuple[Rows, np.ndarray], belief: Belief, profiles: np.ndarray) -> Fit:
+    rows, start = part
+    return belief.fit(rows, profiles, start)
+
+
 def search(
-    rows: Rows, belief: Belief, profiles: np.ndarray, every_state: Components, executor: Executor
+    rows: Rows, belief: Belief, profiles: np.ndarray, every_state: Components, threads: Threads
 ) -> tuple[np.ndarray, np.ndarray]:
     """`profiles` with those of any new types after them, and the doubt about each new type.
 
@@ -145,7 +149,7 @@ def search(
     first = np.arange(row_tools.n_rows(rows)) < row_tools.n_rows(rows) // 2
     parts = [row_tools.take(rows, chosen) for chosen in (first, ~first)]  # one for each of two threads
     parameters, shown = belief.parameters, belief.ambient.blend(profiles)
-    starts = executor.map(rough_proportions, parts, shown, belief.weights)
+    starts = threads.map(rough_proportions, parts, shown, belief.weights)
     seeds = _candidate_counts(rows, shown, np.vstack(starts), parameters.unknown_candidates)
     seeds = normalise(seeds + UNKNOWN_PRIOR * belief.ambient.profile[:, None], axis=0)
     belief, trial = (
@@ -157,9 +161,7 @@ def search(
         [np.pad(start, ((0, 0), (0, seeds.shape[1]))) for start in starts],
     )
     for _ in range(parameters.unknown_rounds):
-        fits = executor.compute(
-            [task(belief.fit, part, trial, start) for part, start in zip(parts, starts, strict=True)]
-        )
+        fits = threads.map(_refit, zip(parts, starts, strict=True), belief, trial)
         starts = [each.proportions for each in fits]
         fit = Fit(
             rows, trial, np.vstack([each.proportions for each in fits]), fits[0].counts + fits[1].counts

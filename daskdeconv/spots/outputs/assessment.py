@@ -3,7 +3,6 @@
 import numpy as np
 
 from daskdeconv.mixture import rows as row_tools
-from daskdeconv.mixture.fitting import Fitter
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.moments import (
     Assessment,
@@ -19,14 +18,14 @@ _LEAST_SUSPICION = 0.05
 
 
 def lack_of_fit(
-    rows: Rows, chosen: np.ndarray, calibration: Calibration, proportions: np.ndarray
+    rows: Rows, depth: np.ndarray, chosen: np.ndarray, calibration: Calibration, proportions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each spot's excess counts over those of a usual spot of its depth; and each gene's part of their sum.
 
     The excess is over the reference's own profiles, since adapting them would absorb a missing type. Genes
     that are in surplus over the whole study count most: an odd cell of a known type has none.
     """
-    depth = np.maximum(row_tools.depths(rows), 1e-30)
+    depth = np.maximum(depth, 1e-30)
     usual = np.exp(
         np.interp(np.log(depth), np.log(calibration.usual_depth), np.log(calibration.usual_misfit))
     )
@@ -46,10 +45,10 @@ def lack_of_fit(
 
 
 def assess(
-    rows: Rows, chosen: np.ndarray, slide: SlideModel, fitter: Fitter, shares: np.ndarray
+    rows: Rows, chosen: np.ndarray, slide: SlideModel, shares: np.ndarray, proportions: np.ndarray
 ) -> Assessment:
-    """Likelihoods and residuals of the spots in the mask `chosen`, which `fitter` gave these shares."""
-    profiles, proportions, numbers = slide.shown.profiles, fitter.proportions(shares), np.flatnonzero(chosen)
+    """Likelihoods and residuals of the spots in the mask `chosen`, given their fit in both forms."""
+    profiles, fitter, numbers = slide.shown.profiles, slide.fitter(), np.flatnonzero(chosen)
     expectation = Expectation(
         row_tools.pad_types(profiles, np.float32),
         slide.fitted.astype(np.float32),
@@ -63,7 +62,7 @@ def assess(
         expectation,
         row_tools.pad_types(proportions, np.float32),
         proportions @ row_tools.over_genes(slide.fitted, profiles),
-        shares.sum(1),
+        np.einsum("sk->s", shares),
         fitter.empty_spot(rows),
         out,
     )
