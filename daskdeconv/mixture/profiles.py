@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from daskdeconv.engine.executor import Threads
+from daskdeconv.engine.graphs import split
 from daskdeconv.mixture.kernels.posterior import shape_log_likelihoods
 from daskdeconv.mixture.rows import normalise
 
@@ -12,6 +14,7 @@ _UNSEEN = 0.05  # the count that stands in for a gene that the whole reference l
 _SHAPES = np.array([0.3, 1.5, 8.0, 50.0])[:, None]
 _TRAINING_GENES = 1500
 _ITERATIONS = 15
+_TYPES_AT_ONCE = 8
 
 
 def lightly_shrunk(counts: np.ndarray) -> np.ndarray:
@@ -26,7 +29,8 @@ def lightly_shrunk(counts: np.ndarray) -> np.ndarray:
 def _predict_from_others(counts: np.ndarray, light: np.ndarray, training: np.ndarray) -> np.ndarray:
     """Each type's profile as a non-negative mixture of the other types, and of those pooled."""
     depth, n_types = counts.sum(0), counts.shape[1]
-    pooled = normalise((counts.sum(1, keepdims=True) + 0.5 - counts).astype(np.float32), axis=0)
+    pooled = np.empty(counts.shape, np.float32)
+    pooled = normalise(np.subtract(counts.sum(1, keepdims=True) + 0.5, counts, out=pooled), axis=0)
     others, rest = light[training], pooled[training]
     weights = (1 / (1 + 0.1 * depth * others.mean(1, keepdims=True))).astype(np.float32)
     observed = (weights * counts[training] / depth + 1e-20).astype(np.float32)
@@ -55,7 +59,7 @@ def _posterior_mean(counts: np.ndarray, predicted: np.ndarray, training: np.ndar
     )
 
 
-def borrowing_strength(counts: np.ndarray, light: np.ndarray) -> np.ndarray:
+def borrowing_strength(counts: np.ndarray, light: np.ndarray, threads: Threads) -> np.ndarray:
     """Empirical-Bayes profiles: each type leans on the types like it, except in the genes that mark it.
 
     The noise of a type with few cells otherwise makes its share leak to its better-measured neighbours.
@@ -64,8 +68,14 @@ def borrowing_strength(counts: np.ndarray, light: np.ndarray) -> np.ndarray:
     step = -(-len(counts) // _TRAINING_GENES)
     training = by_expression[step // 2 :: step]
     profiles = _predict_from_others(counts, light, training)
-    for own, profile in zip(counts.T, profiles.T, strict=True):
-        profile[:] = normalise(_posterior_mean(own.copy(), profile * own.sum(), training), axis=0)
+
+    def update(types: slice) -> None:
+        rows = profiles[:, types].T.copy()
+        for own, profile in zip(counts[:, types].T.copy(), rows, strict=True):
+            profile[:] = normalise(_posterior_mean(own, profile * own.sum(), training), axis=0)
+        profiles[:, types] = rows.T
+
+    threads.map(update, split(slice(0, counts.shape[1]), _TYPES_AT_ONCE))
     return profiles
 
 

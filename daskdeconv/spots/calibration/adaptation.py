@@ -34,10 +34,10 @@ _REFINEMENT_HOLDS = (1.0, 4.0, 16.0, OFF)
 class ShrunkReference:
     """What adaptation needs of a signature. Its profiles are (gene, type), shrunk lightly and in full."""
 
-    def __init__(self, counts: np.ndarray, variability: np.ndarray, states: States) -> None:
+    def __init__(self, counts: np.ndarray, variability: np.ndarray, states: States, threads: Threads) -> None:
         self.counts, self.variability, self.states = counts, variability, states
         self._light = lightly_shrunk(counts)
-        self._borrowed = borrowing_strength(counts, self._light)
+        self._borrowed = borrowing_strength(counts, self._light, threads)
 
     def profiles(self, borrowing: float = 0.5, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
         if self._light is self._borrowed:

@@ -138,7 +138,7 @@ def _learn(
     sample = row_tools.without_wild_counts(sample, len(counts))
     if (filled := find_zero_filled(counts, sample)).any():
         counts = filled_in(counts, filled)
-    reference = ShrunkReference(counts, signature.variability, signature.states)
+    reference = ShrunkReference(counts, signature.variability, signature.states, threads)
     fitted = filled.sum(1) == 0
     if choose:
         fitted &= choose_genes(reference.profiles(), signature.variability, sample, parameters)
