@@ -1,7 +1,6 @@
 """The commands. Each turns options into settings, imports its job only then, and shows what came of it."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Annotated
 
@@ -17,16 +16,6 @@ from daskdeconv.io.settings import IngestSettings
 from daskdeconv.jobs import Input, Job, all_jobs
 from daskdeconv.paths import public_name
 from daskdeconv.version import __version__
-
-app = typer.Typer(
-    cls=Commands,
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-_command = partial(app.command, cls=Command)
 
 
 def _argument(name: str, description: str) -> ArgumentInfo:
@@ -92,7 +81,7 @@ def _input_parameter(source: Input) -> Parameter:
     )
 
 
-def _add_command(job: Job) -> None:
+def _job_command(job: Job) -> Callable[..., None]:
     def command(**arguments: object) -> None:
         _run_job(job, **arguments)  # type: ignore[arg-type]
 
@@ -105,7 +94,8 @@ def _add_command(job: Job) -> None:
         if name != "dry_run" or job.has_dry_run
     ]
     command.__signature__ = Signature([*map(_input_parameter, job.inputs), *parameters])  # type: ignore[attr-defined]
-    _command(job.command, help=job.summary)(options_of(job.settings, job.unused_options)(command))
+    command.__name__, command.__doc__ = job.command, job.summary
+    return options_of(job.settings, job.unused_options)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -114,14 +104,12 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def daskdeconv(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     """Deconvolution of spatial spots, tumours and bulk samples, fast and in bounded memory."""
 
 
-@_command()
 def demo(
     out: Annotated[
         str, typer.Option(metavar="DIR", help="The folder to write. Default: daskdeconv-demo.")
@@ -137,12 +125,6 @@ def demo(
     _show_summary(f"Wrote {public_name(out)}", summary, as_json, quiet, out=public_name(out))
 
 
-# The jobs that give shares are listed first, and those that prepare a reference last.
-for _job in sorted(all_jobs(), key=lambda job: (job.rows not in ("spot", "sample"), not job.sections)):
-    _add_command(_job)
-
-
-@_command()
 @options_of(IngestSettings)
 def ingest(
     source: Annotated[str, _argument("SOURCE", "Counts in any supported layout.")],
@@ -160,7 +142,6 @@ def ingest(
     _show_summary(f"Wrote {public_name(out)}", summary, as_json, quiet, out=public_name(out))
 
 
-@_command()
 @options_of(RunSettings, without=("update",))
 def batch(
     config: Annotated[str, _argument("CONFIG", "A TOML file of jobs.")],
@@ -182,7 +163,6 @@ def batch(
         raise typer.Exit(1)
 
 
-@_command()
 def report(
     result: StoredResult,
     out: Annotated[str, _path("--out", "The HTML file to write, or a PDF for just the figures.")],
@@ -198,7 +178,6 @@ def report(
     _show(f"Wrote {public_name(out)}", {"out": public_name(out)}, as_json, quiet)
 
 
-@_command()
 def export(
     result: StoredResult,
     out: Annotated[
@@ -221,3 +200,22 @@ def export(
     with reporting(quiet):
         files.export(result, out, overwrite=overwrite, variable=variable)
     _show(f"Wrote {public_name(out)}", {"out": public_name(out)}, as_json, quiet)
+
+
+def application(arguments: Sequence[str]) -> typer.Typer:
+    """The commands that these arguments need. Declaring all would slow the start of each job."""
+    app = typer.Typer(
+        cls=Commands,
+        callback=daskdeconv,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    # The jobs that give shares are listed first, and those that prepare a reference last.
+    jobs = sorted(all_jobs(), key=lambda job: (job.rows not in ("spot", "sample"), not job.sections))
+    named = [_job_command(job) for job in jobs if job.command in arguments[:1]]
+    for command in named or [demo, *map(_job_command, jobs), ingest, batch, report, export]:
+        app.command(cls=Command)(command)
+    return app

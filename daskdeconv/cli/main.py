@@ -22,11 +22,11 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    from daskdeconv.cli.commands import app
+    from daskdeconv.cli.commands import application
     from daskdeconv.cli.display import complain
 
     try:
-        app(list(arguments), prog_name="daskdeconv")
+        application(arguments)(list(arguments), prog_name="daskdeconv")
     except SystemExit as ended:
         if ended.code == 128 + signal.SIGINT:
             complain(_INTERRUPTED)

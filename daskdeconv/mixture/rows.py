@@ -99,7 +99,11 @@ def without_wild_counts(rows: Rows, n_genes: int) -> Rows:
     """Cap each count at a few times its gene's third largest, so that no one spot decides a gene's sum."""
     largest = np.zeros((n_genes, 3), np.float32)
     sums.largest_counts(rows, largest)
-    return rows[0], rows[1], np.minimum(rows[2], (3 * largest[:, -1] + 10)[rows[1]])
+    cap = 3 * largest[:, -1] + 10
+    if (largest[:, 0] <= cap).all():
+        return rows
+    capped = cap.take(rows[1])
+    return rows[0], rows[1], np.minimum(rows[2], capped, out=capped)
 
 
 def pad_types(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:

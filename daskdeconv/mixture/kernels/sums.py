@@ -109,6 +109,15 @@ def mixed_shares(rows: Rows, profiles: np.ndarray, shares: np.ndarray, out: np.n
 
 
 @kernel
+def add_excess_terms(rows: Rows, say: np.ndarray, means: np.ndarray, out: np.ndarray) -> None:
+    """To each gene, the part of (y - mean)^2 - y that vanishes with y, times each row's `say`."""
+    indptr, indices, data = rows
+    for row in range(len(say)):
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            out[np.uint32(indices[entry])] += say[row] * data[entry] * (data[entry] - 1.0 - 2 * means[entry])
+
+
+@kernel
 def gene_totals(rows: Rows, out: np.ndarray) -> None:
     _, indices, data = rows
     for entry in range(len(data)):

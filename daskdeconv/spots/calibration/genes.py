@@ -4,6 +4,7 @@ import numpy as np
 
 from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.kernels.fit import Rows
+from daskdeconv.mixture.kernels.sums import add_excess_terms
 from daskdeconv.mixture.profiles import specificity
 from daskdeconv.spots.parameters import Parameters
 
@@ -51,15 +52,13 @@ def platform_spread(factor: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray,
 
 def excess_variance(rows: Rows, profiles: np.ndarray, proportions: np.ndarray) -> np.ndarray:
     """Each gene's squared residuals beyond counting noise, over its counts, in a spot of usual depth."""
-    indptr, genes, counts = rows
     depth = row_tools.depths(rows)
     means = proportions * depth[:, None]
     say = np.minimum(np.median(depth) / np.maximum(depth, 1), 1) ** 2
-    fitted = row_tools.mixed_shares(rows, profiles, means)
-    terms = np.repeat(say, np.diff(indptr)) * counts * (counts - 1 - 2 * fitted)
+    excess = np.zeros(len(profiles))
+    add_excess_terms(rows, say, row_tools.mixed_shares(rows, profiles, means), excess)
     weighted = (np.sqrt(say)[:, None] * means).astype(np.float32)
-    squares = np.einsum("gk,gk->g", profiles @ (weighted.T @ weighted), profiles, dtype=np.float64)
-    excess = np.bincount(genes, terms, len(profiles)) + squares
+    excess += np.einsum("gk,gk->g", profiles @ (weighted.T @ weighted), profiles)
     return np.maximum(excess, 0) / (row_tools.over_types(profiles, say @ means) + 10)
 
 
