@@ -39,9 +39,16 @@ def flags(options):
     return words
 
 
-def show(name, data, cost, remark=""):
+def job_words(name, inputs, options):
+    _, main, *references = inputs
+    flag = "--reference" if name == "spots" else "--normal"
+    given = (word for path in references for word in (flag, path))
+    return [name, main, *given, *flags(options or {}), "--threads", THREADS]
+
+
+def show(name, data, cost, remark="", foreseen=""):
     figures = f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}", f"{cost.peak_mb:,.0f}"
-    print_row([name, data, *figures, remark])
+    print_row([name, data, *figures, foreseen, remark])
     return cost
 
 
@@ -83,10 +90,15 @@ class Bench:
         return measure([*DASKDECONV, *words, "--out", out, "--quiet"], **popen)
 
     def job(self, name, inputs, options=None, **popen):
-        _, main, *references = inputs
-        flag = "--reference" if name == "spots" else "--normal"
-        words = [main, *(word for path in references for word in (flag, path)), *flags(options or {})]
-        return self.command(name, *words, "--threads", THREADS, **popen)
+        return self.command(*job_words(name, inputs, options), **popen)
+
+    def foreseen(self, name, inputs, options, cost):
+        """The time and memory that the dry run expects, over the real ones."""
+        words = [*DASKDECONV, *job_words(name, inputs, options), "--dry-run", "--json"]
+        printed = subprocess.run(list(map(str, words)), capture_output=True, check=True).stdout
+        plan = json.loads(printed)["summary"]
+        seconds, memory = plan["estimated seconds"], plan["estimated memory (MB)"]
+        return f"{seconds / cost.seconds:.2f}, {memory / cost.peak_mb:.2f}"
 
     def row(self, name, inputs, options=None, repeats=1, beside=None):
         """A job's row, unless an earlier section gave it. `beside` is a name and cost to compare it with."""
@@ -94,7 +106,8 @@ class Bench:
         if (key, inputs) not in self.costs:
             cost = median(lambda: self.job(name, inputs, options), repeats)
             remark = f"{cost.seconds / beside[1].seconds:.1f}x the time of {beside[0]}" if beside else ""
-            self.costs[key, inputs] = show(f"`{key}`", inputs[0], cost, remark)
+            foreseen = self.foreseen(name, inputs, options, cost)
+            self.costs[key, inputs] = show(f"`{key}`", inputs[0], cost, remark, foreseen)
         return self.costs[key, inputs]
 
     def call(self, method, inputs, options=None, warm=True):
@@ -167,35 +180,20 @@ class Bench:
             for n_types in (5, 80):
                 self.row("spots", self.slide(n_spots, depth, n_types, n_genes), beside=("20 types", usual))
 
-    def foreseen(self, inputs, options):
-        """What the dry run expects, and how long it takes to say so."""
-        words = ["spots", inputs[1], "--reference", inputs[2], *flags(options), "--threads", THREADS]
-        with tempfile.TemporaryFile("w+") as printed:
-            cost = measure(
-                [*DASKDECONV, *words, "--dry-run", "--json"], stdout=printed, stderr=subprocess.DEVNULL
-            )
-            printed.seek(0)
-            plan = json.load(printed)["summary"]
-        seconds, memory = plan["estimated seconds"], plan["estimated memory (MB)"]
-        return f"the dry run ({cost.seconds:.0f} s) foresaw {seconds} s and {memory:,} MB"
-
     def study(self, n_bins, n_slides):
         n_bins = self.size(n_bins)
         path = made(self.folder / f"study-{n_bins}-{n_slides}.h5ad", write_study, self.gut, n_bins, n_slides)
         return f"{n_bins:,} gut bins as {n_slides:,} slides", path, self.gut
 
     def breadth(self):
+        default = self.row("spots", self.bins(100_000))
         for inputs, options in (
-            (self.slide(1000, 5000, 20, 18_000), {"memory": "1GB"}),
-            (self.bins(100_000), {"memory": "1GB"}),
-            (self.bins(1_000_000), {"memory": "1GB"}),
             (self.slide(2000, 5000, 500, 18_000), {"memory": "1GB"}),
             (self.slide(2000, 5000, 2000, 18_000), {"memory": "2GB"}),
             (self.study(100_000, 300), {"sample_key": "slide", "memory": "1GB"}),
             (self.study(100_000, 1000), {"sample_key": "slide", "memory": "2GB"}),
         ):
-            name = " ".join(["spots", *flags(options)])
-            show(f"`{name}`", inputs[0], self.job("spots", inputs, options), self.foreseen(inputs, options))
+            self.row("spots", inputs, options, beside=("100,000 bins", default))
 
     def tumor(self):
         small, sparse = self.cohort(600, 50), self.cohort(600, 50, depth=3000)
@@ -238,9 +236,11 @@ def main():
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         bench = Bench(arguments, Path(scratch))
-        for options in ({}, *SPOT_MODES):  # so that no later row compiles
+        for options in ({}, {"plain": True}, *SPOT_MODES):  # so that no later row compiles
             bench.job("spots", bench.bins(1000), options)
-        print_header(["Run", "Input"], ["Wall (s)", "CPU (s)", "Peak (MB)", "Compared"])
+        print_header(
+            ["Run", "Input"], ["Wall (s)", "CPU (s)", "Peak (MB)", "Dry run: time, memory", "Compared"]
+        )
         for section in arguments.sections:
             getattr(bench, section)()
 

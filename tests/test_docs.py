@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from rscript import run_r
 
 import daskdeconv
 from daskdeconv import demo
@@ -19,7 +20,7 @@ from daskdeconv.spots.variables import CALLS, STATUSES, VARIABLES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"^```(bash|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(r"^```(bash|python|r)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def text_of(*names):
@@ -37,7 +38,9 @@ def demo_folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(text_of(p))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p, "bash") + examples(p, "python")], ids=lambda page: page.name
+)
 def test_examples_run(page, demo_folder, tmp_path, request):
     """A page's shell blocks run in order, and then its Python blocks, in the folder where the shell ended."""
     if "DASKDECONV_DATA" in examples(page, "bash") + examples(page, "python"):
@@ -49,6 +52,8 @@ def test_examples_run(page, demo_folder, tmp_path, request):
     options = {"cwd": tmp_path, "env": {**os.environ, "PATH": path}, "capture_output": True, "text": True}
     done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], **options)
     assert done.returncode == 0, done.stderr
+    if "SeuratObject" in examples(page, "r") and page.name.startswith("example-"):
+        run_r(tmp_path, examples(page, "r"), "SeuratObject")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -37,7 +37,7 @@ class _Reporter(logging.Handler):
         super().__init__(level)
         self._terminal = sys.stderr.isatty()
         self._bar: rich.progress.Progress | None = None
-        self._began = self._last_line = 0.0
+        self._began = self._first_block = self._last_line = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         if progress := getattr(record, "progress", None):
@@ -51,6 +51,8 @@ class _Reporter(logging.Handler):
 
     def _advance(self, progress: Progress) -> None:
         now = time.monotonic()
+        if progress.done <= 1:  # the first block may have waited for kernels to compile
+            self._first_block = now
         if progress.done in (0, progress.total):
             self.end_bar()
             self._began = self._last_line = now
@@ -58,8 +60,11 @@ class _Reporter(logging.Handler):
             if now - self._began > _BAR_AFTER_SECONDS:
                 self._draw(progress)
         elif now - self._last_line > _LINE_SECONDS:
-            left = (now - self._began) * (progress.total / progress.done - 1)
-            self._line(f"{progress.stage}: {progress.done} of {progress.total} blocks, {left:.0f} s left")
+            line = f"{progress.stage}: {progress.done} of {progress.total} blocks"
+            if progress.done > 1:
+                pace = (now - self._first_block) / (progress.done - 1)
+                line += f", {pace * (progress.total - progress.done):.0f} s left"
+            self._line(line)
             self._last_line = now
 
     def _draw(self, progress: Progress) -> None:

@@ -1,5 +1,6 @@
 """The entry point: prepares the process, and turns errors into a message and an exit status."""
 
+import atexit
 import gc
 import os
 import signal
@@ -43,6 +44,13 @@ def _run(arguments: Sequence[str]) -> int:
     return 1
 
 
+def _leave(status: int) -> None:
+    """End the process without freeing the libraries' objects one by one."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
 def main() -> None:
     # Blocks are the unit of parallel work. Set before NumPy loads, this also spares starting BLAS's threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -51,6 +59,7 @@ def main() -> None:
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     # A queue's time limit should stop workers and remove temporary files, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = 1
+    atexit.register(lambda: _leave(status))  # the first to be registered is the last to run
     status = run(sys.argv[1:])
-    gc.freeze()
     sys.exit(status)

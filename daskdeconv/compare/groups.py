@@ -170,11 +170,12 @@ def _groups_of(
         for column, values in enumerate([None, *block[settings.shares][known].T]):
             sums[:, column] += np.bincount(group[rows][known], values, len(found))
     kept, n_lacking = sums[:, 0] > 0, int((group < 0).sum())
-    notes = (
-        [f"{n_lacking:,} {columns.rows}s of {name or 'the result'} lack a covariate, and were left out"]
-        if n_lacking
-        else []
-    )
+    notes = []
+    if n_lacking:
+        lacked = " or ".join(repr(each) for each in labels if labels[each].isna().any())
+        notes.append(
+            f"{n_lacking:,} {columns.rows}s of {name or 'the result'} have no {lacked}, and were left out"
+        )
     shares = pd.DataFrame(sums[kept, 1:] / sums[kept, :1], columns=labels_of(result, types))
     return Groups(found.assign(**{SPOTS: sums[:, 0]})[kept], shares, key, notes)
 

@@ -29,7 +29,10 @@ _SUMMARY = re.compile(
 def as_text(values: Iterable[object]) -> np.ndarray:
     """Labels of any type as an object array of str. Missing ones become empty."""
     array = values if isinstance(values, np.ndarray) else np.array(list(values), dtype=object)
-    return np.array([v if type(v) is str else cell_text(v) for v in array.tolist()], dtype=object)
+    items = array.tolist()
+    if (kinds := set(map(type, items))) != {str}:
+        items = list(map(bytes.decode if kinds == {bytes} else cell_text, items))
+    return np.array(items, dtype=object)
 
 
 def cell_text(value: object) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daskdeconv.data.csr import standardise_rows
 from daskdeconv.mixture.kernels import sums, tables
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.simd import LANES, aligned_zeros, padded
@@ -37,20 +36,18 @@ def stack(parts: Sequence[Rows]) -> Rows:
     return _pointers(lengths), np.concatenate(indices), np.concatenate(data)
 
 
-def renumber(rows: Rows, gene_map: np.ndarray) -> Rows:
-    """A copy in which genes have new numbers. Those mapped to -1 go; repeats add up."""
-    indptr, indices, data = (part.copy() for part in rows)
-    standardise_rows(indptr, indices, data, gene_map, np.empty(n_rows(rows)))
-    return indptr, indices[: indptr[-1]], data[: indptr[-1]]
-
-
 def positions(chosen: np.ndarray) -> np.ndarray:
     """For a mask, each chosen item's place among the chosen, and -1 for the others."""
     return np.where(chosen, np.cumsum(chosen) - 1, -1).astype(np.int32)
 
 
 def keep_genes(rows: Rows, chosen: np.ndarray) -> Rows:
-    return rows if chosen.all() else renumber(rows, positions(chosen))
+    """The counts of the genes in the mask `chosen`, which are numbered anew."""
+    if chosen.all():
+        return rows
+    indptr, indices, data = kept = np.zeros_like(rows[0]), np.empty_like(rows[1]), np.empty_like(rows[2])
+    sums.copy_genes(rows, positions(chosen), kept)
+    return indptr, indices[: indptr[-1]], data[: indptr[-1]]
 
 
 def totals(rows: Rows, weights: np.ndarray) -> np.ndarray:
@@ -182,9 +179,11 @@ def over_types(profiles: np.ndarray, amounts: np.ndarray) -> np.ndarray:
 
 def largest(scores: np.ndarray, most: int) -> np.ndarray:
     """A mask of the `most` largest scores, among those above 0."""
-    chosen = np.zeros(len(scores), bool)
-    chosen[np.argsort(-scores, kind="stable")[:most]] = True
-    return chosen & (scores > 0)
+    chosen, positive = np.zeros(len(scores), bool), np.flatnonzero(scores > 0)
+    if 0 < most < len(positive):
+        positive = np.flatnonzero(scores >= np.partition(scores[positive], -most)[-most])
+    chosen[positive[np.argsort(-scores[positive], kind="stable")[:most]]] = True
+    return chosen
 
 
 def standardised(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -31,9 +31,16 @@ class _Original:
         self.state = (place / "zarr.json").current_state()
         self.identity, self.members = self._describe()
 
-    def _describe(self) -> tuple[str | None, dict[str, Metadata]]:
+    def _describe(self) -> tuple[str | None, Metadata]:
         root = read_root(self.place)
-        return (root["attributes"].get("identity"), members(root)) if root else (None, {})
+        if root is None:
+            return None, {}
+        # A library that rewrites the root may spell the same metadata in another way.
+        layouts = {
+            name: {key: own.get(key) for key in ("shape", "chunk_grid")}
+            for name, own in members(root).items()
+        }
+        return root["attributes"].get("identity"), layouts
 
     def confirm(self) -> None:
         if (state := (self.place / "zarr.json").current_state()) != self.state:

@@ -53,7 +53,7 @@ def start_array(group: Place, variable: Variable, shape: Sequence[int], chunks: 
             {"name": "crc32c"},
         ],
         attributes=variable.attrs,
-        dimension_names=list(variable.dims),
+        dimension_names=list(variable.dims) or None,
     )
 
 
@@ -63,7 +63,7 @@ def write_chunk(array: Place, values: np.ndarray, position: Sequence[int]) -> No
         return
     flat = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel()
     content = Blosc(COMPRESSOR, LEVEL, Blosc.SHUFFLE).encode(
-        VLenUTF8().encode(flat) if values.dtype == object else flat
+        VLenUTF8().encode(list(map(str, flat))) if values.dtype == object else flat
     )
     (array / "/".join(["c", *map(str, position)])).write(content + checksum(content))
 

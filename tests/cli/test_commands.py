@@ -85,7 +85,7 @@ def test_help_imports_nothing_heavy():
 
 def test_the_common_path_imports_no_slow_library():
     imported = imported_by(f"{SPOTS} --out r.zarr")
-    assert "zarr" in imported
+    assert "numba" in imported
     assert not imported & {
         "pandas",
         "xarray",
@@ -94,6 +94,7 @@ def test_the_common_path_imports_no_slow_library():
         "dask.array",
         "distributed",
         "matplotlib",
+        "zarr",
     }
 
 
@@ -197,7 +198,7 @@ def test_a_log_gets_stages_and_progress_lines(capsys, monkeypatch):
     with display.reporting(quiet=False):
         run_steps(3)
     lines = [line.split(" ", 2)[2] for line in capsys.readouterr().err.splitlines()]
-    assert lines == ["Fitting", "Fitting: 1 of 3 blocks, 0 s left", "Fitting: 2 of 3 blocks, 0 s left"]
+    assert lines == ["Fitting", "Fitting: 1 of 3 blocks", "Fitting: 2 of 3 blocks, 0 s left"]
     assert not logging.getLogger("daskdeconv").handlers
 
 

@@ -6,6 +6,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import rdata
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -82,6 +83,15 @@ def test_one_variable(result, tmp_path):
 def test_a_type_named_like_a_column_prefixes_them_all(result, tmp_path):
     export(result.assign_coords(cell_type=["x", "status", "c", "d", "e"]), tmp_path / "a.parquet")
     assert {"x", "proportion:x", "proportion:c"} <= set(pd.read_parquet(tmp_path / "a.parquet"))
+
+
+def test_a_missing_label_is_na_in_r(stored, result, tmp_path):
+    export(stored, tmp_path / "a.rds")
+    place = list(rdata.read_rds(tmp_path / "a.rds")).index("chosen_type:2")
+    codes = rdata.parser.parse_file(tmp_path / "a.rds").object.value[place].value
+    assert_array_equal(np.ma.getmaskarray(codes), result["chosen_type"][:, 1] == "")
+    assert codes.mask.any()
+    assert codes.min() == 1
 
 
 def test_h5ad(stored, result, tmp_path):

@@ -1,15 +1,14 @@
 """Objects that R itself writes, against the same data as AnnData, and R reading our export."""
 
 import gzip
-import shutil
 import struct
-import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
 import rdata
 from numpy.testing import assert_allclose, assert_array_equal
+from rscript import run_r
 
 from daskdeconv import InputError, deconvolve_spots, export_result
 from daskdeconv.io import regroup
@@ -69,18 +68,6 @@ saveRDS(SingleCellExperiment(list(logcounts = log1p(counts), counts = counts), c
 saveRDS(SummarizedExperiment(list(log1p(dense), dense), colData = cells), "se.rds")
 saveRDS(Biobase::ExpressionSet(dense, Biobase::AnnotatedDataFrame(types)), "eset.rds")
 """
-
-
-def run_r(folder, script, package="Matrix"):
-    if not shutil.which("Rscript"):
-        pytest.skip("R is not installed (Debian has r-cran-seurat and r-bioc-singlecellexperiment)")
-    guard = f'if (!requireNamespace("{package}", quietly = TRUE)) quit(status = 7)\n'
-    (folder / "script.R").write_text(guard + script)
-    ended = subprocess.run(["Rscript", "script.R"], cwd=folder, capture_output=True, text=True)
-    if ended.returncode == 7:
-        pytest.skip(f"R has no {package}")
-    assert ended.returncode == 0, ended.stderr
-    return folder
 
 
 def written(script, package="Matrix"):
@@ -162,13 +149,13 @@ def test_r_reads_our_export(kit, seurat):
     script = """
     object <- SeuratObject::AddMetaData(readRDS("seurat.rds"), result <- readRDS("result.rds"))
     stopifnot(is.data.frame(result), all(c("Na\\u00efve T", "L2/3 IT") %in% names(result)))
-    stopifnot(is.factor(result$status))
-    write.csv(data.frame(share = result[["L2/3 IT"]], object[["status"]]), "back.csv")
+    stopifnot(is.factor(result$deconv_status))
+    write.csv(data.frame(share = result[["L2/3 IT"]], object[["deconv_status"]]), "back.csv")
     """
     back = pd.read_csv(run_r(seurat, script, "SeuratObject") / "back.csv", index_col=0)
     assert list(back.index) == kit.SPOTS
     assert_allclose(back["share"], result["proportion"].sel(cell_type="L2/3 IT"), atol=1e-6)
-    assert list(back["status"] == "fitted") == list(result["status"] == 0)
+    assert list(back["deconv_status"] == "fitted") == list(result["status"] == 0)
 
 
 def test_a_data_frame_is_read_without_r(kit, tmp_path):

@@ -3,15 +3,20 @@
 import mpmath
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, sparse, stats
 from spot_inputs import fit, random_profiles, sparse_mixtures
 
+from daskdeconv.mixture.fitting import make_fitter
 from daskdeconv.mixture.kernels.special import log_rising_derivatives
 from daskdeconv.mixture.rows import log_rising
 from daskdeconv.spots.variables import FITTED, ZERO_LIKELIHOOD
 
 MODELS = ["least-squares", "multinomial", "dirichlet-multinomial", "negative-binomial"]
 PHI = 150.0
+
+
+def as_rows(counts):
+    return counts.indptr.astype(np.int64), counts.indices, counts.data
 
 
 def log_likelihood(model, counts, mixed, result, exposure=None):
@@ -132,6 +137,29 @@ def test_profiles_that_single_precision_cannot_resolve_reach_the_optimum(rng, sp
     shares = fit(spots, profiles, plain=True)["proportion"].values.astype(float)
     gradient = spots / (shares @ profiles) @ profiles.T / 100_000
     assert gradient.max() < 1 + 1e-6
+
+
+@pytest.mark.parametrize("model", MODELS[1:])
+@pytest.mark.parametrize("n_types", [3, 21, 150])
+def test_single_precision_comes_within_its_tolerance_of_double(rng, model, n_types):
+    profiles = random_profiles(rng, n_types, 400)
+    counts = sparse.csr_matrix(rng.poisson(sparse_mixtures(rng, 60, n_types) @ profiles * 500), dtype="f4")
+    rows, options = as_rows(counts), {"concentration": PHI, "dispersion": np.full(400, 0.2)}
+    single, double = (
+        make_fitter(profiles.T, np.ones(400), model, tolerance=tolerance, **options)
+        for tolerance in (1e-5, 1e-8)
+    )
+    assert (single.precision, double.precision) == (np.float32, np.float64)
+    quick, exact = single.fit(rows), double.fit(rows)
+    assert (quick.gap <= 1e-5).all()
+    np.testing.assert_allclose(single.proportions(quick.shares), double.proportions(exact.shares), atol=1e-3)
+
+
+def test_a_fit_that_overflows_in_single_precision_is_made_in_double():
+    profiles = np.array([[1, 0, 0], [1, 1e-25, 0], [1, 0, 1e-25]]).T
+    fitter = make_fitter(profiles, np.ones(3), tolerance=1e-5)
+    fits = fitter.fit(as_rows(sparse.csr_matrix([[5, 3, 1]], dtype="f4")), start=np.full((1, 3), 1 / 3))
+    np.testing.assert_allclose(fits.shares[0], [0, 0.75, 0.25], atol=1e-4)
 
 
 def test_scaling_a_spot_leaves_the_multinomial_unchanged(rng):

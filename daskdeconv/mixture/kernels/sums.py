@@ -37,6 +37,18 @@ def copy_rows(rows: Rows, chosen: np.ndarray, out: Rows) -> None:
 
 
 @kernel
+def copy_genes(rows: Rows, places: np.ndarray, out: Rows) -> None:
+    """Genes whose place is -1 are left out."""
+    (indptr, indices, data), n = rows, 0
+    for row in range(len(indptr) - 1):
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            place, count = places[np.uint32(indices[entry])], data[entry]
+            out[1][np.uint64(n)], out[2][np.uint64(n)] = place, count
+            n += place >= 0
+        out[0][row + 1] = n
+
+
+@kernel
 def weighted_totals(rows: Rows, weights: np.ndarray, out: np.ndarray) -> None:
     """Each row's counts, weighted by gene and summed."""
     indptr, indices, data = rows

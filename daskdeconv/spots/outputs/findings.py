@@ -182,8 +182,8 @@ def notes(study: Study, recipe: Recipe, values: Mapping[str, np.ndarray], totals
     if unknown >= _NOTABLE_SHARE or totals["mostly_unknown"] >= _NOTABLE_SHARE / 4 * _n_estimated(totals):
         markers = examples(calibration.gene[_leading(values["unknown_marker"], 8)], 8)
         found.append(
-            f"{unknown:.0%} of the RNA, and most of it in {totals['mostly_unknown']:,} spots, fits no type "
-            f"of the reference (unknown_share); its markers are {markers}"
+            f"{unknown:.0%} of the RNA fits no type of the reference (unknown_share), and "
+            f"{totals['mostly_unknown']:,} spots or cells are mostly such RNA; its markers are {markers}"
         )
     found += _evidence_notes(calibration, values)
     ambient = max(recipe.calibration.ambient_share[recipe.slide_numbers] * (recipe.slide_numbers >= 0))

@@ -79,7 +79,7 @@ def choose(
         usable
     ]
     metric, estimator = _linearised(model, proportion.mean(0))
-    test = row_tools.renumber(row_tools.take(test, usable), np.arange(len(fitter.weights), dtype=np.int32))
+    test = row_tools.take(test, usable)
     transcripts = np.stack([row_tools.totals(test, weights) for weights in estimator], axis=1)
     test_depth = row_tools.depths(test)[:, None]
 
