@@ -12,7 +12,6 @@ from daskdeconv.data.counts import Counts
 from daskdeconv.data.names import examples
 from daskdeconv.engine.executor import Executor, open_executor
 from daskdeconv.engine.graphs import Totals, share, task
-from daskdeconv.engine.resources import PROCESS_BYTES
 from daskdeconv.errors import InputError
 from daskdeconv.io.lists import side_fingerprints
 from daskdeconv.io.open import open_counts
@@ -43,7 +42,7 @@ if TYPE_CHECKING:
 
 # For dry runs: storing adds to a block's time, and adapting lasts a few fits of its sample.
 _WITH_STORING, _FITS_OF_SAMPLE = 1.25, 5
-_SLIDE_COPIES, _BYTES_A_SAMPLED_ENTRY = 6, 30  # as measured at the peak
+_STARTING_BYTES, _SLIDE_COPIES, _BYTES_A_SAMPLED_ENTRY = 220_000_000, 6, 30  # as measured at the peak
 _CALIBRATING_OPTIONS = ("model", "plain", "concentration", "genes")
 
 
@@ -261,7 +260,7 @@ def plan(counts: object, reference: object, settings: SpotSettings) -> dict[str,
         block_rows = _block_rows(study, recipe, settings, executor)
     slots = settings.workers or executor.slots
     fitting = seconds_a_spot * spots.n_rows * (_WITH_STORING + settings.smooth / 4) / slots
-    memory = PROCESS_BYTES + slots * block_rows * bytes_per_spot
+    memory = _STARTING_BYTES + slots * block_rows * bytes_per_spot
     memory += _SLIDE_COPIES * calibration.slide_factor.nbytes
     if not calibration_in(source) and not settings.plain:
         n_sampled = cast(int, calibration.adjustments[N_SAMPLED])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskdeconv.engine.graphs import split
 from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.spots.blocks import Recipe, cell_counts
@@ -20,6 +21,7 @@ from daskdeconv.store.variables import BlockOutput
 
 _WIDTHS = np.array([1.0, 2.0, 4.0, 8.0])  # multiples of the chi-squared expected between equal spots
 _STRENGTHS = (0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1.0)  # the worth of a neighbour's count against one's own
+_COUNTS_AT_ONCE = 2**18
 _HELD_OUT = 1 / 3
 
 
@@ -36,9 +38,11 @@ def _blend(own: Points, pooled: np.ndarray, strength: float) -> np.ndarray:
 def _thin(counts: Rows, seed: int) -> tuple[Rows, Rows]:
     """Deal each count at random to a larger part and a held-out part."""
     indptr, indices, data = counts
-    trials = np.ceil(np.minimum(data, 1e9))
-    held_out = np.random.default_rng(seed).binomial(trials.astype(np.int64), _HELD_OUT) / trials * data
-    kept, held = (np.maximum(part, 0).astype(np.float32) for part in (data - held_out, held_out))
+    rng, held = np.random.default_rng(seed), np.empty_like(data)
+    for part in split(slice(0, len(data)), _COUNTS_AT_ONCE):
+        trials = np.ceil(np.minimum(data[part], 1e9))
+        held[part] = rng.binomial(trials.astype(np.int64), _HELD_OUT) / trials * data[part]
+    kept = np.maximum(data - held, 0)
     return (indptr, indices, kept), (indptr, indices, held)
 
 
