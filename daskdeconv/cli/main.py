@@ -1,6 +1,7 @@
 """The entry point: prepares the process, and turns errors into a message and an exit status."""
 
 import atexit
+import ctypes
 import gc
 import os
 import signal
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from daskdeconv.errors import InputError, RunError
 
 _INTERRUPTED = "Interrupted. Finished work is kept: run the same command again to go on."
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # as in malloc.h
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -51,7 +53,15 @@ def _leave(status: int) -> None:
     os._exit(status)
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns each large array to the system, which then has to clear the pages for the next one."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, size in ((_TRIM_THRESHOLD, 2**26), (_TOP_PAD, 2**23), (_MMAP_THRESHOLD, 2**24)):
+            mallopt(option, size)
+
+
 def main() -> None:
+    _keep_freed_memory()
     # Blocks are the unit of parallel work. Set before NumPy loads, this also spares starting BLAS's threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a great many objects that live for ever, and looking among them for cycles is slow.

@@ -37,7 +37,8 @@ class _Split(NamedTuple):
 
 
 def _centred(gram: np.ndarray) -> np.ndarray:
-    return gram - gram.mean(0) - gram.mean(1, keepdims=True) + gram.mean()
+    means = gram.mean(0)  # of its rows too, as it is symmetric
+    return gram - means - (means - means.mean())[:, None]
 
 
 def _bisect(gram: np.ndarray) -> np.ndarray:
@@ -46,7 +47,7 @@ def _bisect(gram: np.ndarray) -> np.ndarray:
     scores = gram[np.argmax(np.diag(gram))]
     for _ in range(30):
         scores = gram @ scores
-        scores /= np.linalg.norm(scores) + 1e-30
+        scores /= (scores @ scores) ** 0.5 + 1e-30
     order, sizes = np.argsort(scores, kind="stable"), np.arange(1, len(scores))
     separation = np.cumsum(scores[order])[:-1] ** 2 / (sizes * sizes[::-1])
     separation[np.minimum(sizes, sizes[::-1]) < _FEWEST_CELLS] = -1

@@ -27,7 +27,6 @@ from daskdeconv.spots.parameters import METHOD_VERSION, Parameters
 from daskdeconv.spots.reference.job import signature_of
 from daskdeconv.spots.reference.sources import Reference, calibration_in, fingerprint, open_saved
 from daskdeconv.spots.settings import FitSettings, SpotSettings
-from daskdeconv.spots.smoothing.stage import smooth
 from daskdeconv.spots.study import Study, share_genes
 from daskdeconv.spots.variables import VARIABLES, by_slide
 from daskdeconv.store.blocks import Blocks
@@ -178,6 +177,8 @@ def _deconvolve(
     totals: Totals = result.fill(blocks, executor, "Fitting spots")
     adjustments, notes = findings.adjustments(recipe, totals), [*study.counts.notes, *calibration.notes]
     if settings.smooth:
+        from daskdeconv.spots.smoothing.stage import smooth
+
         smoothed = smooth(study, recipe, settings.seed, result, executor)
         totals |= smoothed.totals
         adjustments |= smoothed.adjustments

@@ -17,6 +17,7 @@ from daskdeconv.store.variables import Variable
 COMPRESSOR: Final = "lz4"
 LEVEL = 5
 _METADATA = "zarr.json"
+_PROBED = 4096  # values that tell whether a chunk is mostly zeros
 
 
 def _write_metadata(node: Place, kind: str, **fields: object) -> None:
@@ -62,9 +63,11 @@ def write_chunk(array: Place, values: np.ndarray, position: Sequence[int]) -> No
     if not values.size:
         return
     flat = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel()
-    content = Blosc(COMPRESSOR, LEVEL, Blosc.SHUFFLE).encode(
-        VLenUTF8().encode(list(map(str, flat))) if values.dtype == object else flat
-    )
+    if values.dtype == object:
+        flat = np.frombuffer(VLenUTF8().encode(list(map(str, flat))), np.uint8)
+    # Shuffling bytes would break up the zeros that most shares are. Each chunk's header says what was done.
+    shuffle = Blosc.SHUFFLE if np.mean(flat[:_PROBED] == 0) < 0.5 else Blosc.NOSHUFFLE
+    content = Blosc(COMPRESSOR, LEVEL, shuffle).encode(flat)
     (array / "/".join(["c", *map(str, position)])).write(content + checksum(content))
 
 
