@@ -121,13 +121,13 @@ class Bench:
 
     def smoothing(self):
         """The bins are shallow, since a large slide of deeper ones turns the smoothing off."""
-        figures = ["Slides smoothed", "Seconds", "CPU s", "Peak MB", "CPU against sorted"]
+        figures = ["Slides smoothed", "Seconds", "CPU s", "Peak MB", "Against sorted: wall, CPU"]
         measuring.print_header(["Bins", "Slides", "Rows"], figures)
         for tenths, n_slides in ((1, 300), (20, 1), (100, 1)):
             n_bins = tenths * self.n_bins // 10
             runs = [self.smoothed(n_bins, n_slides, shuffled) for shuffled in (False, True)]
             for rows, (cost, n_smoothed) in zip(("sorted", "shuffled"), runs, strict=True):
-                ratio = f"{cost.cpu_seconds / runs[0][0].cpu_seconds:.2f}x"
+                ratio = f"{cost.seconds / runs[0][0].seconds:.2f}x, {cost.cpu_seconds / runs[0][0].cpu_seconds:.2f}x"
                 measuring.print_row([f"{n_bins:,}", n_slides, rows, n_smoothed, *map(round, cost), ratio])
 
     def resume(self):

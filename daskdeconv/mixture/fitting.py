@@ -88,7 +88,7 @@ class Fitter:
             dense = sparse if self.design is None else self.dense_spot(precision)
             solver = empty_solver(n_types, precision)
             FIT_ROWS[precision](rows, left, self.problem, sparse, dense, solver, keep_zeros, fits)
-            left = left[~(fits.gap[left] <= tolerance)]
+            left = left[~(np.abs(fits.gap[left]) <= tolerance)]
         return fits
 
     def sharpen(

@@ -92,6 +92,33 @@ def _slope_along_change(solver: Solver, size: int, level: float) -> float:
     return slope
 
 
+@inline
+def _step(
+    objective: Objective,
+    spot: Spot,
+    n: int,
+    solver: Solver,
+    n_watched: int,
+    x: np.ndarray,
+    size: int,
+    level: float,
+    slack: float,
+) -> None:
+    """Move x to the target, or less far if that overshoots. Slopes decide, as they need no logarithms."""
+    types, change = solver.quadratic.types, solver.change
+    for i in range(size):
+        change[i] = max(solver.quadratic.target[i], 0.0) - x[types[i]]
+    least_slope = -0.5 * abs(_slope_along_change(solver, size, level)) - slack
+    taken, length = 0.0, 1.0
+    while True:
+        for i in range(size):
+            x[types[i]] = max(x[types[i]] + (length - taken) * change[i], 0.0)
+        _move_to(objective, spot, n, solver, n_watched, x)
+        if _slope_along_change(solver, size, level) >= least_slope or length < 1e-6:
+            return
+        taken, length = length, 0.7 * length
+
+
 @routine
 def maximise(
     objective: Objective, spot: Spot, n: int, solver: Solver, n_allowed: int, x: np.ndarray
@@ -117,14 +144,8 @@ def maximise(
         if not gap > objective.tolerance or iteration == _MOST_ITERATIONS[double]:
             if n_watched == n_allowed:
                 return iteration, gap
-            project(
-                spot.design,
-                n,
-                spot.slope,
-                solver.allowed[n_watched:],
-                n_allowed - n_watched,
-                gradient[n_watched:],
-            )
+            others = solver.allowed[n_watched:n_allowed]
+            project(spot.design, n, spot.slope, others, len(others), gradient[n_watched:])
             n_watched = n_allowed
             continue
 
@@ -138,18 +159,5 @@ def maximise(
             concave = True
             differentiate(objective, spot, n, concave)
         descend(quadratic, size, on_simplex)
-        for i in range(size):
-            solver.change[i] = max(quadratic.target[i], 0.0) - x[quadratic.types[i]]
-
-        # A step that overshoots is shortened. Slopes decide, as they need no logarithms.
-        least_slope = -0.5 * abs(_slope_along_change(solver, size, level)) - 1e-14 * scale * amount
-        taken, length = 0.0, 1.0
-        while True:
-            for i in range(size):
-                k = quadratic.types[i]
-                x[k] = max(x[k] + (length - taken) * solver.change[i], 0.0)
-            _move_to(objective, spot, n, solver, n_watched, x)
-            if _slope_along_change(solver, size, level) >= least_slope or length < 1e-6:
-                break
-            taken, length = length, 0.7 * length
+        _step(objective, spot, n, solver, n_watched, x, size, level, 1e-14 * scale * amount)
         iteration += 1

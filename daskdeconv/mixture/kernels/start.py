@@ -51,7 +51,9 @@ def _revive_sources(spot: Spot, n: int, before: np.ndarray, depth: float, x: np.
     part, lowest = before.dtype.type(0.001), zero_like(before)
     for gene in range(0, n, LANES):
         lowest = min(lowest, load(spot.mean, gene) - part * load(before, gene))
-    for gene in range(n if total(lowest) < 0 else 0):
+    if total(lowest) == 0:
+        return
+    for gene in range(n):
         if spot.mean[gene] < part * before[gene]:
             best = 0
             for k in range(len(x)):
@@ -69,8 +71,9 @@ def warm_up(spot: Spot, n: int, factors: np.ndarray, x: np.ndarray) -> None:
         spot.types[k], amounts[k] = k, 1 / size
     for step in range(len(_SQUARINGS)):
         em_factors(spot, n, depth, size, factors)
-        for gene in range(0, n if step == 0 else 0, LANES):
-            store(even_mean, gene, load(spot.mean, gene))
+        if step == 0:
+            for gene in range(0, n, LANES):
+                store(even_mean, gene, load(spot.mean, gene))
         for i in range(0, size, LANES):
             factor = load(factors, i)
             for _ in range(_SQUARINGS[step]):
