@@ -22,15 +22,22 @@ class Moments(NamedTuple):
     n: int
 
 
+def _mean_and_variance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row. It overwrites the values, since copies of a block take longer than the sums."""
+    mean = values.mean(axis=1)
+    values -= mean[:, None]
+    return mean, np.einsum("gs,gs->g", values, values) / max(values.shape[1] - 1, 1)
+
+
 def describe(read: np.ndarray, live: np.ndarray, size: np.ndarray, floor: np.ndarray) -> np.ndarray:
     """The fields of `Moments` that need one gene alone, as columns. Logarithms stop at the `floor`."""
-    read = read.compress(live, axis=1)
+    read = read if live.all() else read.compress(live, axis=1)
     values = read / size
-    mean, logs = values.mean(axis=1), np.log(np.maximum(values, floor / size))
-    ddof = min(1, values.shape[1] - 1)
-    variance = values.var(axis=1, ddof=ddof) / np.maximum(mean, 1e-100) ** 2
-    spread = logs.std(axis=1, ddof=ddof)
-    return np.column_stack([mean, variance, logs.mean(axis=1), spread, read.min(axis=1), read.max(axis=1)])
+    logs = np.maximum(values, floor / size)
+    log_mean, log_variance = _mean_and_variance(np.log(logs, out=logs))
+    mean, variance = _mean_and_variance(values)
+    variance /= np.maximum(mean, 1e-100) ** 2
+    return np.column_stack([mean, variance, log_mean, log_variance**0.5, read.min(axis=1), read.max(axis=1)])
 
 
 def moments_from(described: np.ndarray, distinct: np.ndarray, n: int, prior_samples: float) -> Moments:
