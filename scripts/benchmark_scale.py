@@ -127,7 +127,8 @@ class Bench:
             n_bins = tenths * self.n_bins // 10
             runs = [self.smoothed(n_bins, n_slides, shuffled) for shuffled in (False, True)]
             for rows, (cost, n_smoothed) in zip(("sorted", "shuffled"), runs, strict=True):
-                ratio = f"{cost.seconds / runs[0][0].seconds:.2f}x, {cost.cpu_seconds / runs[0][0].cpu_seconds:.2f}x"
+                first = runs[0][0]
+                ratio = f"{cost.seconds / first.seconds:.2f}x, {cost.cpu_seconds / first.cpu_seconds:.2f}x"
                 measuring.print_row([f"{n_bins:,}", n_slides, rows, n_smoothed, *map(round, cost), ratio])
 
     def resume(self):

@@ -70,14 +70,16 @@ class Fitter:
         chosen: np.ndarray | None = None,
         start: np.ndarray | None = None,
         keep_zeros: bool = False,
+        assess: bool = False,
     ) -> Fits:
         """Fit the rows where the mask `chosen` is set; each needs a count on a fitted gene.
 
-        Rows that do not meet the tolerance in single precision start again in double.
+        `assess` adds their likelihoods and chi-squared. Rows that do not meet the tolerance in single
+        precision start again in double.
         """
         n, n_types, tolerance = n_rows(rows), len(self.scale), self.problem.objective.tolerance
         shares = np.zeros((n, n_types)) if start is None else start.copy()
-        fits = Fits(shares, np.zeros(n, np.int32), np.full(n, np.nan))
+        fits = Fits(shares, np.zeros(n, np.int32), np.full(n, np.nan), *np.full((2, n * assess), np.nan))
         left = np.arange(n) if chosen is None else np.flatnonzero(chosen)
         for precision in dict.fromkeys([self.precision, np.float64]):
             if not len(left):
@@ -129,18 +131,20 @@ def make_fitter(
         scale /= 1 - handicap
     scale = np.where(scale > 0, scale, 1)
     weighted = rescaled(profiles, count_weights, 1 / scale, pad=True)
-    design = fitted_dispersion = None
+    basis, design, fitted_dispersion = weighted[:0], None, None
     if model == "least-squares":
         root = np.sqrt(weights)[:, None]
         basis, triangle = np.linalg.qr(root * profiles / scale)
         size = np.linalg.norm(triangle, axis=0).max()  # makes the tolerance a relative one
         design = _padded_design(np.pad(triangle / size, ((0, len(scale) - len(triangle)), (0, 0))))
-        weighted, tolerance = pad_types(root * basis / size, np.float32), tolerance / 100
+        basis, tolerance = pad_types(root * basis / size, np.float32), tolerance / 100
     elif model == "negative-binomial":
         assert dispersion is not None
         design, fitted_dispersion = _padded_design(weighted[fitted, : len(scale)]), dispersion[fitted]
     objective = models.Objective(_CODES[model], float(concentration), tolerance)
-    problem = models.Problem(objective, count_weights, weighted, positions(fitted))
+    problem = models.Problem(
+        objective, count_weights, weighted, over_genes(fitted, profiles) / scale, basis, positions(fitted)
+    )
     return Fitter(problem, scale, design, fitted_dispersion)
 
 

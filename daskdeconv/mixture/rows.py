@@ -64,9 +64,10 @@ def depths(rows: Rows) -> np.ndarray:
     return out
 
 
-def gene_totals(rows: Rows, n_genes: int) -> np.ndarray:
+def gene_totals(rows: Rows, n_genes: int, chosen: np.ndarray | None = None) -> np.ndarray:
+    """Each gene's counts in all rows, or in those of the mask `chosen`."""
     out = np.zeros(n_genes)
-    sums.gene_totals(rows, out)
+    sums.gene_totals(rows, np.arange(n_rows(rows)) if chosen is None else np.flatnonzero(chosen), out)
     return out
 
 

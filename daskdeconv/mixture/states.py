@@ -107,7 +107,7 @@ def find_states(cells: Rows, types: np.ndarray, n_genes: int) -> States:
         for side, members in enumerate(split.sides):
             state = number[split.cell_type, *split.path, side] = len(number)
             chosen = np.isin(np.arange(row_tools.n_rows(own)), members)
-            counts[:, state] = row_tools.gene_totals(row_tools.take(own, chosen), n_genes)
+            counts[:, state] = row_tools.gene_totals(own, n_genes, chosen)
     return States(
         np.repeat(np.array([split.cell_type for split in splits], np.int64), 2),
         np.repeat(

@@ -13,7 +13,7 @@ from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.spots.calibration.model import Calibration, SlideModel
 from daskdeconv.spots.outputs import calls, composition, uncertainty
-from daskdeconv.spots.outputs.assessment import assess, lack_of_fit
+from daskdeconv.spots.outputs.assessment import lack_of_fit
 from daskdeconv.spots.outputs.composition import Classes
 from daskdeconv.spots.study import Study
 from daskdeconv.spots.variables import (
@@ -129,7 +129,7 @@ def _fit_slide(counts: Rows, slide: SlideModel, recipe: Recipe) -> BlockOutput:
     values: dict[str, np.ndarray] = {}
     depth, status = slide.screen(counts)
     fitted, fitter = status == FITTED, slide.fitter()
-    fits = fitter.fit(counts, fitted)
+    fits = fitter.fit(counts, fitted, assess=not recipe.max_types)
     mixture = fitter.proportions(fits.shares)
     unknown = np.where(fitted, mixture[:, ~slide.shown.known].sum(1), np.nan)
 
@@ -143,42 +143,44 @@ def _fit_slide(counts: Rows, slide: SlideModel, recipe: Recipe) -> BlockOutput:
         if recipe.max_types:
             few, confidence = calls.restrict(counts, possible, slide, shares, recipe.max_types)
             few[fitted & ~possible] = calls.keep_largest(fits.shares[fitted & ~possible], recipe.max_types)
-            fits = fitter.fit(counts, fitted, start=few, keep_zeros=True)
+            fits = fitter.fit(counts, fitted, start=few, keep_zeros=True, assess=True)
             mixture = fitter.proportions(fits.shares)
 
     proportion = slide.known_proportions(counts, mixture)
     if recipe.max_types and not slide.shown.known.all():
         proportion = calls.keep_largest(proportion, recipe.max_types)
-    assessed, transcripts = assess(counts, fitted, slide, fits.shares, mixture), row_tools.depths(counts)
+    transcripts = row_tools.depths(counts)
     misfit, gene_misfit = lack_of_fit(counts, transcripts, fitted, calibration, proportion)
-    absent, summed = (proportion == 0) & fitted[:, None], proportion.sum(0)
-    proportion = np.where(fitted[:, None], proportion, np.nan)
+    summed, explained = np.einsum("sk->k", proportion), (transcripts @ mixture).astype(np.float32)
+    n_components = np.einsum("sk->s", mixture > 0, dtype=np.int32)
+    proportion[~fitted] = np.nan  # and so may `mixture` be, from here on
+    absent = (proportion == 0).astype(np.float32)
     status[fitted & ~(fits.gap <= fitter.problem.objective.tolerance)] = NOT_CONVERGED
-    freedom = np.maximum(slide.fitted.sum() - np.count_nonzero(mixture, axis=1), 1)
+    freedom = np.maximum(slide.fitted.sum() - n_components, 1)
     values |= recipe.finish(proportion, values, slide.rna_per_cell)
     values |= {
         "status": status,
         "fitted_counts": depth,
         "unknown_share": unknown,
         "exposure": np.where(fitted, np.einsum("sk->s", fits.shares), np.nan),
-        "log_likelihood": np.where(status == ZERO_LIKELIHOOD, -np.inf, assessed.log_likelihood),
+        "log_likelihood": np.where(status == ZERO_LIKELIHOOD, -np.inf, fits.log_likelihood),
         "lack_of_fit": misfit,
-        "overdispersion": assessed.chi_squared / freedom,
+        "overdispersion": fits.chi_squared / freedom,
         "iterations": fits.iterations,
         "optimality_gap": fits.gap,
-        "types_on_boundary": absent.sum(1),
+        "types_on_boundary": np.einsum("sk->s", absent),
     }
     totals = {
         "status": np.bincount(status, minlength=len(STATUSES)),
-        "observed": assessed.observed,
-        "expected": slide.shown.profiles @ (transcripts @ mixture).astype(np.float32),
+        "observed": row_tools.gene_totals(counts, len(calibration.gene), fitted),
+        "expected": slide.shown.profiles @ explained,
         "gene_excess": gene_misfit,
         "proportion": summed,
         "unknown": np.nansum(unknown),
         "mostly_unknown": np.sum(unknown >= MOSTLY_UNKNOWN),
-        "absent": absent.sum(0),
-        "chi_squared": np.nansum(assessed.chi_squared),
-        "freedom": freedom[np.isfinite(assessed.chi_squared)].sum(),
+        "absent": np.einsum("sk->k", absent).astype(np.int64),
+        "chi_squared": np.nansum(fits.chi_squared),
+        "freedom": freedom[np.isfinite(fits.chi_squared)].sum(),
     }
     if recipe.max_types:
         values |= calls.call_types(proportion, confidence, unknown, calibration, recipe.max_types)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdeconv.jit import in_both_precisions, routine
+from daskdeconv.mixture.kernels.likelihood import assess
 from daskdeconv.mixture.kernels.models import (
     LEAST_SQUARES,
     MULTINOMIAL,
@@ -13,7 +14,7 @@ from daskdeconv.mixture.kernels.models import (
     Problem,
 )
 from daskdeconv.mixture.kernels.newton import Solver, maximise
-from daskdeconv.mixture.kernels.spot import Spot, gather
+from daskdeconv.mixture.kernels.spot import Spot, gather, mix
 from daskdeconv.mixture.kernels.start import warm_up
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -26,6 +27,8 @@ class Fits(NamedTuple):
     shares: np.ndarray
     iterations: np.ndarray
     gap: np.ndarray
+    log_likelihood: np.ndarray  # these two are empty unless they are wanted
+    chi_squared: np.ndarray
 
 
 @routine
@@ -37,8 +40,8 @@ def _project_on_basis(problem: Problem, genes: np.ndarray, counts: np.ndarray, s
     for entry in range(len(genes)):
         if problem.weights[genes[entry]] > 0:
             depth += counts[entry]
-            for k in range(problem.profiles.shape[1]):
-                spot.counts[k] += counts[entry] * problem.profiles[genes[entry], k]
+            for k in range(problem.basis.shape[1]):
+                spot.counts[k] += counts[entry] * problem.basis[genes[entry], k]
     for k in range(n):
         spot.counts[k] /= depth
 
@@ -84,11 +87,11 @@ def _fit_rows(
                 n_allowed += 1
 
         spot, n = dense, len(dense.counts)
+        n_gathered = gather(sparse, genes, counts, problem.profiles, problem.weights)
         if objective.model == LEAST_SQUARES:
             _project_on_basis(problem, genes, counts, dense, n)
             x[0] += not started
         else:
-            n_gathered = gather(sparse, genes, counts, problem.profiles, problem.weights)
             if not started:
                 warm_up(sparse, n_gathered, solver.gradient, x)
                 if objective.model != MULTINOMIAL:
@@ -103,6 +106,10 @@ def _fit_rows(
             else:
                 spot, n = sparse, n_gathered
         fits.iterations[row], fits.gap[row] = maximise(objective, spot, n, solver, n_allowed, x)
+        if len(fits.chi_squared):
+            if objective.model == LEAST_SQUARES or objective.model == NEGATIVE_BINOMIAL:
+                mix(sparse, n_gathered, x, sparse.mean)
+            fits.log_likelihood[row], fits.chi_squared[row] = assess(problem, sparse, n_gathered, dense, x)
 
 
 FIT_ROWS = in_both_precisions(_fit_rows)

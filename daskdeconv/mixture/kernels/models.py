@@ -23,7 +23,9 @@ class Problem(NamedTuple):
 
     objective: Objective
     weights: np.ndarray  # (gene,)
-    profiles: np.ndarray  # (gene, padded type), weighted to sums of 1. For least squares, a basis of them
+    profiles: np.ndarray  # (gene, padded type), weighted to sums of 1
+    unweighted_sums: np.ndarray  # (type,): what those sums would be if each weight were 1
+    basis: np.ndarray  # of the profiles, for least squares
     position: np.ndarray  # (gene,): a gene's column in a design that holds every fitted gene
 
 

@@ -1,68 +1,13 @@
-"""Residuals and likelihoods of fitted spots."""
-
-import math
-from typing import NamedTuple
+"""Sums of the residuals of fitted spots."""
 
 import numpy as np
 
-from daskdeconv.jit import fast_log, inline, kernel, routine
+from daskdeconv.jit import kernel
 from daskdeconv.mixture.kernels.fit import Rows
-from daskdeconv.mixture.kernels.models import DIRICHLET_MULTINOMIAL, NEGATIVE_BINOMIAL, Objective
 from daskdeconv.mixture.kernels.simd import LANES, store
-from daskdeconv.mixture.kernels.special import log1p, log_rising
-from daskdeconv.mixture.kernels.spot import LEAST_MEAN, Spot, mix, weigh
+from daskdeconv.mixture.kernels.spot import Spot, mix
 from daskdeconv.mixture.kernels.sums import held_vectors, mix_eight
 from daskdeconv.mixture.kernels.tiles import next_eight
-
-_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(256)])
-
-
-class Expectation(NamedTuple):
-    """(gene, type) shares, padded to whole vectors of types, and arrays over genes."""
-
-    fitted: np.ndarray
-    used: np.ndarray
-    dispersion: np.ndarray
-
-
-class Assessment(NamedTuple):
-    """Two arrays over spots, then each gene's sum over spots."""
-
-    log_likelihood: np.ndarray
-    chi_squared: np.ndarray
-    observed: np.ndarray
-
-
-@inline
-def _log_factorials(spot: Spot, n: int) -> float:
-    """Of the counts. Most are 1, and most of the others are in a table."""
-    n_others, value = 0, 0.0
-    for gene in range(n):
-        spot.scratch[np.uint32(n_others)] = spot.counts[gene]
-        n_others += spot.counts[gene] != 1
-    for count in spot.scratch[:n_others]:
-        whole = np.uint8(min(count, 255.0))
-        value += _LOG_FACTORIALS[whole] if whole == count else math.lgamma(count + 1)
-    return value
-
-
-@routine
-def _log_likelihood(objective: Objective, spot: Spot, n: int, depth: float, exposure: float) -> float:
-    """Without the counts' factorials, and without the negative binomial's term that is free of the counts."""
-    counts, shares, value = spot.counts, spot.mean, 0.0
-    if objective.model == NEGATIVE_BINOMIAL:
-        for gene in range(n):
-            size, mean = 1 / spot.dispersion[gene], exposure * shares[gene]
-            value += log_rising(size, counts[gene]) + counts[gene] * fast_log(mean / (size + mean))
-        return value
-    if objective.model == DIRICHLET_MULTINOMIAL:
-        for gene in range(n):
-            value += log_rising(objective.concentration * shares[gene], counts[gene])
-        value -= log_rising(objective.concentration, depth)
-    else:
-        for gene in range(n):
-            value += counts[gene] * fast_log(shares[gene])
-    return value + math.lgamma(depth + 1)
 
 
 @kernel
@@ -100,55 +45,6 @@ def misfit_rows(
             by_gene[genes[place]] += part
             total += part
         by_spot[row] = total
-
-
-@kernel
-def assess_rows(
-    rows: Rows,
-    chosen: np.ndarray,
-    objective: Objective,
-    expectation: Expectation,
-    proportions: np.ndarray,
-    used_share: np.ndarray,
-    exposure: np.ndarray,
-    spot: Spot,
-    out: Assessment,
-) -> None:
-    """`used_share` is the part of each spot's expected counts that falls on the used genes."""
-    indptr, indices, data = rows
-    starts = np.empty(proportions.shape[1], np.uint32)
-    for row in chosen:
-        genes, counts = indices[indptr[row] : indptr[row + 1]], data[indptr[row] : indptr[row + 1]]
-        for entry in range(len(genes)):
-            out.observed[np.uint32(genes[entry])] += counts[entry]
-        n, held = weigh(spot, genes, counts, expectation.used), held_vectors(proportions, row, starts)
-        for position in range(0, n, LANES):
-            eight = next_eight(spot.genes, position, n)
-            store(spot.mean, position, mix_eight(expectation.fitted, eight, proportions, row, held))
-        if objective.model == NEGATIVE_BINOMIAL:
-            for position in range(n):
-                spot.dispersion[position] = expectation.dispersion[spot.genes[position]]
-        impossible, depth, chi_squared, rescale = 0, 0.0, 0.0, 1 / used_share[row]
-        for position in range(n):
-            impossible += spot.mean[position] < 2 * LEAST_MEAN
-            spot.mean[position] *= rescale
-            depth += spot.counts[position]
-            chi_squared += spot.counts[position] ** 2 / spot.mean[position]
-        value = _log_likelihood(objective, spot, n, depth, exposure[row]) - _log_factorials(spot, n)
-        out.log_likelihood[row] = -np.inf if impossible else value
-        out.chi_squared[row] = np.nan if impossible else chi_squared / depth - depth
-
-
-@kernel
-def add_zero_terms(chosen: np.ndarray, x: np.ndarray, n_genes: int, spot: Spot, out: np.ndarray) -> None:
-    """Add the negative binomial's log probability of no counts at all."""
-    sizes = 1 / spot.dispersion[:n_genes]
-    for row in chosen:
-        mix(spot, len(spot.mean), x[row], spot.mean)
-        value = 0.0
-        for gene in range(n_genes):
-            value += log1p(spot.dispersion[gene] * spot.mean[gene]) * sizes[gene]
-        out[row] -= value
 
 
 @kernel

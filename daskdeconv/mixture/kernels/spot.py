@@ -26,7 +26,8 @@ class Spot(NamedTuple):
     genes: np.ndarray
     types: np.ndarray  # a list of the types in the mixture
     amounts: np.ndarray  # of the listed types
-    counts: np.ndarray
+    counts: np.ndarray  # times their genes' weights
+    unweighted: np.ndarray
     dispersion: np.ndarray
     mean: np.ndarray
     slope: np.ndarray  # the objective's derivative in each mean
@@ -37,7 +38,7 @@ class Spot(NamedTuple):
 def spot_with(design: np.ndarray, precision: type = np.float64) -> Spot:
     n_types, width = design.shape
     listed = np.zeros(n_types, np.uint32), np.zeros(n_types + LANES, precision)
-    return Spot(design, np.zeros(width, np.uint32), *listed, *aligned_zeros((6, width), precision))
+    return Spot(design, np.zeros(width, np.uint32), *listed, *aligned_zeros((7, width), precision))
 
 
 def empty_spot(n_types: int, n_genes: int, precision: type = np.float64) -> Spot:
@@ -47,15 +48,15 @@ def empty_spot(n_types: int, n_genes: int, precision: type = np.float64) -> Spot
 
 
 @inline
-def weigh(spot: Spot, genes: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> int:
+def _weigh(spot: Spot, genes: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> int:
     """List the genes that have a weight, with their weighted counts. Returns their number."""
     weighted, n = spot.counts, 0
     # In one loop, each place to write to would wait for a weight to arrive from memory.
     for entry in range(len(genes)):
         weighted[entry] = weights[np.uint32(genes[entry])] * counts[entry]
     for entry in range(len(genes)):
-        count = weighted[entry]
-        spot.genes[np.uint32(n)], weighted[np.uint32(n)] = genes[entry], count
+        count, place = weighted[entry], np.uint32(n)
+        spot.genes[place], spot.unweighted[place], weighted[place] = genes[entry], counts[entry], count
         n += count > 0
     store(weighted, n, 0)
     return n
@@ -66,7 +67,7 @@ def gather(
     spot: Spot, genes: np.ndarray, counts: np.ndarray, profiles: np.ndarray, weights: np.ndarray
 ) -> int:
     """Load the weighted counts and profiles of the genes that have a weight. Returns the padded length."""
-    design, kept, n = spot.design, spot.genes, weigh(spot, genes, counts, weights)
+    design, kept, n = spot.design, spot.genes, _weigh(spot, genes, counts, weights)
     for position in range(0, n, LANES):
         rows = next_eight(kept, position, n)
         for first in range(0, len(design), LANES):

@@ -130,10 +130,11 @@ def add_excess_terms(rows: Rows, say: np.ndarray, means: np.ndarray, out: np.nda
 
 
 @kernel
-def gene_totals(rows: Rows, out: np.ndarray) -> None:
-    _, indices, data = rows
-    for entry in range(len(data)):
-        out[np.uint32(indices[entry])] += data[entry]
+def gene_totals(rows: Rows, chosen: np.ndarray, out: np.ndarray) -> None:
+    indptr, indices, data = rows
+    for row in chosen:
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            out[np.uint32(indices[entry])] += data[entry]
 
 
 @kernel

@@ -51,7 +51,7 @@ def _candidate_counts(rows: Rows, profiles: np.ndarray, proportions: np.ndarray,
         along = (scores[farthest] / distance[farthest, None]) @ scores.T
         reach = np.partition(along, -size, axis=1)[:, -size:].mean(1)
         group = row_tools.largest(along[reach.argmax()], size)
-        groups.append(row_tools.gene_totals(row_tools.take(rows, group), len(profiles)))
+        groups.append(row_tools.gene_totals(rows, len(profiles), group))
         direction = scores[group].sum(0)
         direction /= np.linalg.norm(direction) + 1e-9
         scores = scores - np.outer(np.maximum(scores @ direction, 0), direction)
@@ -76,9 +76,7 @@ def _known_part(shares: np.ndarray, totals: np.ndarray, known: np.ndarray, weigh
 
 def _richest(rows: Rows, proportion: np.ndarray, n_genes: int) -> np.ndarray:
     """The summed counts of the spots that hold most of a component."""
-    return row_tools.gene_totals(
-        row_tools.take(rows, row_tools.largest(proportion + 1e-12, _group_size(rows))), n_genes
-    )
+    return row_tools.gene_totals(rows, n_genes, row_tools.largest(proportion + 1e-12, _group_size(rows)))
 
 
 def _borrowed_markers(fit: Fit, trial: Components, belief: Belief) -> np.ndarray:
@@ -114,8 +112,8 @@ def _novelty(fit: Fit, trial: Components, known: Components, weights: np.ndarray
     counts, backgrounds = fit.counts[:, ~trial.known], []
     for share in fit.proportions[:, ~trial.known].T:
         lack = 2 - share - 1e-9 * row_tools.scattered(np.arange(len(share)))
-        poorest = row_tools.take(fit.rows, row_tools.largest(lack, len(share) // 3))
-        backgrounds.append(normalise(row_tools.gene_totals(poorest, len(counts)), axis=0))
+        poorest = row_tools.largest(lack, len(share) // 3)
+        backgrounds.append(normalise(row_tools.gene_totals(fit.rows, len(counts), poorest), axis=0))
     ceiling = 2 * np.maximum(known.profiles.max(1), backgrounds).T * counts.sum(0)
     return weights @ (counts * (counts > ceiling + 3 * np.sqrt(ceiling) + 1)) / (weights @ counts + 1e-30)
 

@@ -5,13 +5,9 @@ import numpy as np
 from daskdeconv.mixture import rows as row_tools
 from daskdeconv.mixture.kernels.fit import Rows
 from daskdeconv.mixture.kernels.moments import (
-    Assessment,
-    Expectation,
-    add_zero_terms,
-    assess_rows,
     misfit_rows,
 )
-from daskdeconv.spots.calibration.model import Calibration, SlideModel
+from daskdeconv.spots.calibration.model import Calibration
 
 LEAST_MISFIT = 0.002  # the yardstick where a study's spots have next to no excess counts
 _LEAST_SUSPICION = 0.05
@@ -42,30 +38,3 @@ def lack_of_fit(
         by_gene,
     )
     return by_spot, by_gene
-
-
-def assess(
-    rows: Rows, chosen: np.ndarray, slide: SlideModel, shares: np.ndarray, proportions: np.ndarray
-) -> Assessment:
-    """Likelihoods and residuals of the spots in the mask `chosen`, given their fit in both forms."""
-    profiles, fitter, numbers = slide.shown.profiles, slide.fitter(), np.flatnonzero(chosen)
-    expectation = Expectation(
-        row_tools.pad_types(profiles, np.float32),
-        slide.fitted.astype(np.float32),
-        slide.calibration.dispersion,
-    )
-    out = Assessment(np.full(len(shares), np.nan), np.full(len(shares), np.nan), np.zeros(len(profiles)))
-    assess_rows(
-        rows,
-        numbers,
-        fitter.problem.objective,
-        expectation,
-        row_tools.pad_types(proportions, np.float32),
-        proportions @ row_tools.over_genes(slide.fitted, profiles),
-        np.einsum("sk->s", shares),
-        fitter.empty_spot(rows),
-        out,
-    )
-    if fitter.dispersion is not None:
-        add_zero_terms(numbers, shares, len(fitter.dispersion), fitter.dense_spot(), out.log_likelihood)
-    return out
