@@ -65,6 +65,7 @@ def main() -> None:
     # Blocks are the unit of parallel work. Set before NumPy loads, this also spares starting BLAS's threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a great many objects that live for ever, and looking among them for cycles is slow.
+    # So the first search is put off, and later ones come at a pace that keeps memory bounded.
     gc.set_threshold(1_000_000)
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     # A queue's time limit should stop workers and remove temporary files, as Ctrl-C does.

@@ -44,7 +44,7 @@ class Fitter:
 
     @property
     def precision(self) -> type:
-        """Single precision is twice as quick, and will do unless the tolerance is very small."""
+        """Single precision is quicker, and will do unless the tolerance is very small."""
         return np.float64 if self.problem.objective.tolerance < SINGLE_TOLERANCE else np.float32
 
     def proportions(self, shares: np.ndarray) -> np.ndarray:
